@@ -1,0 +1,1 @@
+"""One module an algorithm: its settings, its loss and its plan."""

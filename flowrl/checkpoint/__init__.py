@@ -1,0 +1,1 @@
+"""The checkpoint format. Knows no reinforcement learning."""

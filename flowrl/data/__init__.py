@@ -1,0 +1,1 @@
+"""Batches, spaces and schedules."""

@@ -1,0 +1,267 @@
+"""Batches of experience: what flows through a training plan."""
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from flowrl.checkpoint.storable import storable
+from flowrl.errors import DataError, did_you_mean
+
+DEFAULT_POLICY_ID = "default_policy"
+
+
+@storable("SampleBatch")
+class SampleBatch(MutableMapping[str, np.ndarray]):
+    """A mapping of equal-length numpy arrays, one row a step.
+
+    `batch["rewards"]` is a column, and `batch[10:20]` or `batch.rows(indexes)` a batch. As for any
+    mapping, `len` counts the columns; `count` is the number of rows.
+    """
+
+    OBS = "obs"
+    ACTIONS = "actions"
+    REWARDS = "rewards"
+    NEW_OBS = NEXT_OBS = "new_obs"
+    TERMINATEDS = "terminateds"
+    TRUNCATEDS = "truncateds"
+    EPS_ID = "eps_id"
+    T = "t"  # The step's number within its episode.
+    CUTS = "cuts"  # True on the last row that an env, or an agent, has in a fragment.
+    AGENT_INDEX = "agent_index"
+    ACTION_LOGP = "action_logp"
+    ACTION_DIST_INPUTS = "action_dist_inputs"
+    WEIGHTS_VERSION = "weights_version"  # The updates behind the weights that chose the action.
+    STATE_IN = "state_in"
+    STATE_OUT = "state_out"
+    RESETS = "resets"  # True where a recurrent network starts again from the stored state.
+    VF_PREDS = "vf_preds"
+    ADVANTAGES = "advantages"
+    VALUE_TARGETS = "value_targets"
+    DISCOUNTS = "discounts"
+    PRIORITIES = "priorities"
+    WEIGHTS = "weights"
+    BATCH_INDEXES = "batch_indexes"
+
+    __slots__ = ("columns", "count", "source")
+
+    def __init__(self, columns: Mapping[str, Any] | None = None, **more: Any) -> None:
+        self.columns: dict[str, np.ndarray] = {}
+        self.count = 0
+        self.source: Any = None  # The buffer it was replayed from, while in this process.
+        for name, values in {**(columns or {}), **more}.items():
+            self[name] = values
+
+    @classmethod
+    def trusting(cls, columns: dict[str, np.ndarray], count: int) -> Self:
+        """Wrap arrays that are known to have `count` rows each, without checking them."""
+        batch = cls.__new__(cls)
+        batch.columns, batch.count, batch.source = columns, count, None
+        return batch
+
+    @classmethod
+    def concat_samples(cls, batches: Sequence["SampleBatch"]) -> "SampleBatch":
+        """The rows of all `batches`, in order, in new arrays."""
+        batches = [batch for batch in batches if batch.count] or batches[:1]
+        if not batches:
+            return cls()
+        names = batches[0].columns.keys()
+        for batch in batches[1:]:
+            if odd := names ^ batch.columns.keys():
+                raise DataError(
+                    f"Cannot join batches with different columns: only some have {sorted(odd)}."
+                )
+        columns = {name: _join_column(name, batches) for name in names}
+        joined = cls.trusting(columns, sum(batch.count for batch in batches))
+        if all(batch.source is batches[0].source for batch in batches):
+            joined.source = batches[0].source
+        return joined
+
+    def env_steps(self) -> int:
+        return self.count
+
+    def agent_steps(self) -> int:
+        return self.count
+
+    def rows(self, index: slice | np.ndarray | Sequence[int]) -> "SampleBatch":
+        """The rows that a slice, an index array or a mask picks."""
+        return SampleBatch({name: column[index] for name, column in self.columns.items()})
+
+    def copy(self, shallow: bool = False) -> "SampleBatch":
+        """A batch of its own. A shallow one shares the arrays, but not the set of columns."""
+        columns = self.columns
+        twin = self.trusting(
+            dict(columns) if shallow else {name: columns[name].copy() for name in columns},
+            self.count,
+        )
+        twin.source = self.source
+        return twin
+
+    def trajectory_ends(self) -> np.ndarray:
+        """True for each row whose successor in time is not the next row."""
+        columns = self.columns
+        ends = np.zeros(self.count, bool)
+        for name in (self.TERMINATEDS, self.TRUNCATEDS, self.CUTS):
+            if name in columns:
+                np.logical_or(ends, columns[name], out=ends)
+        for name in (self.EPS_ID, self.AGENT_INDEX):
+            if name in columns:
+                ends[:-1] |= columns[name][1:] != columns[name][:-1]
+        if self.T in columns:
+            ends[:-1] |= columns[self.T][1:] != columns[self.T][:-1] + 1
+        ends[-1:] = True
+        return ends
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return self.rows(key)
+        try:
+            return self.columns[key]
+        except KeyError:
+            raise KeyError(
+                f"The batch has no column {key!r}, only {list(self.columns)}."
+                + did_you_mean(key, self.columns)
+            ) from None
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        column = np.asarray(values)
+        if column.ndim == 0:
+            raise DataError(f"Column {name!r} must have a row for each step, not be one value.")
+        if len(column) != self.count and self.columns.keys() - {name}:
+            raise DataError(
+                f"Column {name!r} has {len(column)} rows, but the batch has {self.count}."
+            )
+        self.columns[name] = column
+        self.count = len(column)
+
+    def __delitem__(self, name: str) -> None:
+        del self.columns[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Mapping)
+            and self.keys() == other.keys()
+            and all(np.array_equal(self[name], other[name]) for name in self)
+        )
+
+    def __repr__(self) -> str:
+        return f"SampleBatch({self.count} rows: {', '.join(self.columns)})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SampleBatch":
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SampleBatch.trusting, (self.columns, self.count)
+
+    def to_state(self) -> dict[str, np.ndarray]:
+        return self.columns
+
+    @classmethod
+    def from_state(cls, state: dict[str, np.ndarray]) -> Self:
+        return cls(state)
+
+
+@storable("MultiAgentBatch")
+class MultiAgentBatch:
+    """A `SampleBatch` for each policy, and the number of env steps that they came from."""
+
+    __slots__ = ("count", "policy_batches", "source")
+
+    def __init__(self, policy_batches: Mapping[str, SampleBatch], env_steps: int) -> None:
+        self.policy_batches = dict(policy_batches)
+        self.count = env_steps
+        self.source: Any = None
+
+    def env_steps(self) -> int:
+        return self.count
+
+    def agent_steps(self) -> int:
+        return sum(batch.count for batch in self.policy_batches.values())
+
+    def copy(self, shallow: bool = False) -> "MultiAgentBatch":
+        return map_policies(self, lambda _, batch: batch.copy(shallow))
+
+    def __getitem__(self, policy_id: str) -> SampleBatch:
+        try:
+            return self.policy_batches[policy_id]
+        except KeyError:
+            raise KeyError(
+                f"A multi-agent batch is indexed by policy id: {list(self.policy_batches)}, "
+                f"not {policy_id!r}."
+            ) from None
+
+    def __contains__(self, policy_id: object) -> bool:
+        return policy_id in self.policy_batches
+
+    def __repr__(self) -> str:
+        rows = {policy_id: batch.count for policy_id, batch in self.policy_batches.items()}
+        return f"MultiAgentBatch({self.count} env steps, rows: {rows})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "MultiAgentBatch":
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MultiAgentBatch, (self.policy_batches, self.count)
+
+    def to_state(self) -> dict[str, Any]:
+        return {"policy_batches": self.policy_batches, "env_steps": self.count}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+
+Batch: TypeAlias = SampleBatch | MultiAgentBatch
+
+
+def by_policy(batch: Batch) -> dict[str, SampleBatch]:
+    """Either kind of batch as `{policy_id: rows}`."""
+    if isinstance(batch, MultiAgentBatch):
+        return batch.policy_batches
+    return {DEFAULT_POLICY_ID: batch}
+
+
+def map_policies(batch: Batch, function: Callable[[str, SampleBatch], SampleBatch]) -> Any:
+    """A batch of the same kind, with `function(policy_id, rows)` in place of each policy's rows."""
+    mapped: Batch
+    if isinstance(batch, MultiAgentBatch):
+        parts = {name: function(name, rows) for name, rows in batch.policy_batches.items()}
+        mapped = MultiAgentBatch(parts, batch.count)
+    else:
+        mapped = function(DEFAULT_POLICY_ID, batch)
+    mapped.source = batch.source
+    return mapped
+
+
+def concat_batches(batches: Sequence[Batch]) -> Batch:
+    """Join batches of either kind. A single batch is returned as it is."""
+    if len(batches) == 1:
+        return batches[0]
+    plain = [batch for batch in batches if isinstance(batch, SampleBatch)]
+    if len(plain) == len(batches):
+        return SampleBatch.concat_samples(plain)
+    parts: dict[str, list[SampleBatch]] = {}
+    for batch in batches:
+        for policy_id, rows in by_policy(batch).items():
+            parts.setdefault(policy_id, []).append(rows)
+    return MultiAgentBatch(
+        {policy_id: SampleBatch.concat_samples(rows) for policy_id, rows in parts.items()},
+        sum(batch.count for batch in batches),
+    )
+
+
+def _join_column(name: str, batches: Sequence[SampleBatch]) -> np.ndarray:
+    try:
+        return np.concatenate([batch.columns[name] for batch in batches])
+    except ValueError:
+        shapes = sorted({batch.columns[name].shape[1:] for batch in batches})
+        raise DataError(f"Cannot join column {name!r}: its rows have shapes {shapes}.") from None

@@ -1,0 +1,1 @@
+"""Lazy streams: the graph, its scheduler and its metrics. Knows no reinforcement learning."""

@@ -1,0 +1,1 @@
+"""Pure functions: returns, V-trace, distributions."""

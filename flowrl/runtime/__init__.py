@@ -1,0 +1,1 @@
+"""Actors and their transport. Knows no reinforcement learning."""

@@ -1,0 +1,1 @@
+"""Rollout workers, the set that manages them, and evaluation."""
