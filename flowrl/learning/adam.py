@@ -1,0 +1,128 @@
+"""Gradient clipping and Adam over flat weights, as one fused kernel."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from flowrl.errors import CheckpointError, ConfigError
+from flowrl.learning.weights import FlatWeights
+
+# The moments of a weight that gets no gradient decay into denormal numbers and stay there, which
+# slows arithmetic many times over. This often, those on their way are set to zero.
+_FLUSH_INTERVAL = 128
+_NEGLIGIBLE = 1e-25, 1e-32
+
+
+class FlatAdam:
+    """Moves the trainable parameters of `trains` along `gradient`, which holds theirs in a row."""
+
+    def __init__(
+        self, weights: FlatWeights, trains: nn.Module, epsilon: float, grad_clip: float | None
+    ) -> None:
+        if not epsilon > 0:
+            raise ConfigError(f"adam_epsilon must be above 0, not {epsilon!r}.")
+        if grad_clip is not None and not grad_clip > 0:
+            raise ConfigError(f"grad_clip must be above 0, or None, not {grad_clip!r}.")
+        self.count = 0
+        self._weights = weights
+        self._epsilon = epsilon
+        self._grad_clip = grad_clip
+        self.parameters, spans = _trainable(weights, trains)
+        sizes = [stop - start for start, stop in spans]
+        self.gradient = weights.data.new_zeros(sum(sizes))
+        self._moments = weights.data.new_zeros(2, sum(sizes))
+        self._steps = weights.data.new_zeros(())
+        self._spans = [weights.data[start:stop] for start, stop in spans]
+        self._operands = (
+            self._spans,
+            *(flat.split(sizes) for flat in (self.gradient, *self._moments)),
+            [],
+            [self._steps] * len(spans),
+        )
+        if self.gradient.is_cpu:
+            self._gradient_array, self._steps_array = self.gradient.numpy(), self._steps.numpy()
+
+    def norm(self) -> float:
+        """The length of a gradient on the CPU."""
+        return float(self._gradient_array.dot(self._gradient_array)) ** 0.5
+
+    def step(self, lr: float, norm: float) -> None:
+        """Clip a gradient on the CPU whose length is `norm`, and take one step."""
+        if self._grad_clip is not None and (scale := self._grad_clip / (norm + 1e-6)) < 1:
+            self._gradient_array *= scale
+        self._steps_array[()] = self.count + 1
+        with self._weights.lock:
+            self._move(lr)
+
+    def masked_step(self, lr: float, allowed: Tensor) -> tuple[Tensor, Tensor]:
+        """Take a step if `allowed` and the gradient is finite, without waiting for the device.
+
+        Returns the gradient's length and whether the step was taken. It is counted either way.
+        """
+        norm = torch.linalg.vector_norm(self.gradient)
+        taken = allowed & norm.isfinite()
+        if self._grad_clip is not None:
+            self.gradient.mul_((self._grad_clip / (norm + 1e-6)).clamp_(max=1.0))
+        self._steps.fill_(self.count + 1)
+        written = [*self._spans, self._moments]
+        before = [tensor.clone() for tensor in written]
+        with self._weights.lock:
+            self._move(lr)
+            for tensor, old in zip(written, before, strict=True):
+                torch.where(taken, tensor, old, out=tensor)
+        return norm, taken
+
+    def _move(self, lr: float) -> None:
+        torch._fused_adam_(
+            *self._operands,  # type: ignore[arg-type]
+            lr=lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=self._epsilon,
+            amsgrad=False,
+            maximize=False,
+        )
+        self._weights.version += 1
+        self.count += 1
+        if self.count % _FLUSH_INTERVAL == 0:
+            for moment, negligible in zip(self._moments, _NEGLIGIBLE, strict=True):
+                moment.masked_fill_(moment.abs() < negligible, 0.0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "moments": self._moments.to("cpu", copy=True).numpy()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        moments = np.asarray(state["moments"])
+        if moments.shape != self._moments.shape:
+            raise CheckpointError(
+                f"The saved optimizer trained {moments.shape[-1]} weights, but this model has "
+                f"{len(self.gradient)}. Build it with the settings that it was saved with."
+            )
+        self._moments.copy_(torch.tensor(moments))
+        self.count = int(state["count"])
+
+
+def _trainable(
+    weights: FlatWeights, trains: nn.Module
+) -> tuple[list[Tensor], list[tuple[int, int]]]:
+    """The parameters to move, in the flat order, and the unbroken spans that they fill."""
+    wanted = {id(parameter) for parameter in trains.parameters() if parameter.requires_grad}
+    parameters: list[Tensor] = []
+    spans: list[tuple[int, int]] = []
+    for name, parameter in weights.module.named_parameters():
+        if id(parameter) in wanted:
+            parameters.append(parameter)
+            start = weights.layout[name][0]
+            stop = start + parameter.numel()
+            if spans and spans[-1][1] == start:
+                start = spans.pop()[0]
+            spans.append((start, stop))
+    if len(parameters) < len(wanted):
+        raise ConfigError("`trains` has parameters that are not among the weights being updated.")
+    if not parameters:
+        raise ConfigError("The model has no trainable parameters.")
+    return parameters, spans
