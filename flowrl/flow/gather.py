@@ -1,0 +1,215 @@
+"""The sources that bring the items of a `ParallelIterator` home."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from flowrl.errors import FlowError, require_count
+from flowrl.flow import shards
+from flowrl.flow.node import Node
+from flowrl.flow.operator import title_of
+from flowrl.flow.resource import Use
+from flowrl.flow.shards import RemoteStep, Reply, Shard, ShardGroup
+from flowrl.flow.signals import AGAIN, DONE, Signal, pending
+
+
+@dataclass(slots=True)
+class Lane:
+    """One shard's part of one stream."""
+
+    shard: Shard
+    requests: deque[Reply] = field(default_factory=deque)
+    arrived: deque[Any] = field(default_factory=deque)
+    ended: bool = False
+
+    def receive(self) -> None:
+        """Take in the oldest request, which is done."""
+        item = self.requests.popleft().result()
+        if item is DONE:
+            self.ended = True
+            self.requests.clear()
+        elif item is not AGAIN:
+            self.arrived.append(item)
+
+
+class Gather(Node):
+    """Reads a stream of its own on each shard, so gathers never disturb one another."""
+
+    can_wait = True
+
+    def __init__(self, group: ShardGroup, steps: Sequence[RemoteStep]) -> None:
+        super().__init__()
+        self.group = group
+        self.steps = steps
+        self.lanes: list[Lane] = []
+        self.last_shard: Shard | None = None
+        self._id = shards.new_stream_id()
+        self._seeds = np.random.SeedSequence()
+
+    def prepare(self, seed: np.random.SeedSequence, branch: str | None) -> None:
+        self._seeds = seed
+
+    def open(self) -> list[Lane]:
+        if not self.lanes:
+            lanes = [Lane(shard) for shard in self.group.open_shards()]
+            seeds = self._seeds.generate_state(len(lanes)).tolist()
+            try:
+                opened = [
+                    lane.shard.install(self._id, shards.open_stream, self._id, self.steps, seed)
+                    for lane, seed in zip(lanes, seeds, strict=True)
+                ]
+                for reply in opened:
+                    reply.result()
+            except BaseException:
+                self._leave(lanes)
+                raise
+            self.lanes = lanes
+        return self.lanes
+
+    def request(self, lane: Lane) -> None:
+        lane.requests.append(lane.shard.submit(shards.pull_stream, self._id))
+
+    def wait_for(self, replies: Sequence[Reply]) -> Signal:
+        return pending(self, "its workers", replies, certain=True)
+
+    def release(self) -> None:
+        lanes, self.lanes = self.lanes, []
+        if lanes:
+            self._leave(lanes)
+
+    def _leave(self, lanes: list[Lane]) -> None:
+        for lane in lanes:
+            lane.shard.uninstall(self._id)
+            with contextlib.suppress(FlowError):  # The workers may have been stopped first.
+                lane.shard.submit(shards.close_stream, self._id)
+        self.group.close_shards()
+
+    @property
+    def endless(self) -> bool:
+        return self.group.endless
+
+    def source_actor(self) -> Any:
+        return self.last_shard or super().source_actor()
+
+    def uses(self) -> Iterable[Use]:
+        return [Use(self.group, "reads")]
+
+    def remote_steps(self) -> list[str]:
+        return [self.group.source_name] + [
+            f"{verb}({', '.join(title_of(arg) if callable(arg) else repr(arg) for arg in args)})"
+            for verb, args in self.steps
+        ]
+
+    @property
+    def _waits_to_save(self) -> bool:
+        """Fixed items must not be lost. A rollout in flight may be, as its worker could hang."""
+        return isinstance(self.group, shards.ItemShards)
+
+    def unsaved(self) -> str | None:
+        in_flight = any(lane.requests for lane in self.lanes)
+        return "the batches in flight" if in_flight and not self._waits_to_save else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"lanes": [self._lane_state(lane) for lane in self.lanes]}
+
+    def _lane_state(self, lane: Lane) -> dict[str, Any]:
+        while lane.requests and self._waits_to_save:
+            lane.receive()
+        state: dict[str, Any] = {"arrived": list(lane.arrived), "ended": lane.ended}
+        if self._waits_to_save or (self.steps and not lane.requests):
+            state["stream"] = lane.shard.submit(shards.stream_state, self._id).result()
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.release()
+        if state["lanes"]:
+            for lane, saved in zip(self.open(), state["lanes"], strict=False):
+                lane.arrived, lane.ended = deque(saved["arrived"]), saved["ended"]
+                if "stream" in saved:
+                    lane.shard.submit(shards.load_stream_state, self._id, saved["stream"]).result()
+
+
+class GatherRounds(Gather):
+    """Lists of one item from each shard. It asks for a round only when pulled."""
+
+    title = "batch_across_shards"
+
+    def pull(self) -> Any:
+        return self.complete_round() or [
+            lane.arrived.popleft() for lane in self.lanes if lane.arrived
+        ]
+
+    def complete_round(self) -> Signal | None:
+        """None once every shard that has not ended has an item waiting."""
+        lanes = self.lanes or self.open()
+        while behind := [lane for lane in lanes if not (lane.arrived or lane.ended)]:
+            for lane in behind:
+                if not lane.requests:
+                    self.request(lane)
+            if busy := [lane.requests[0] for lane in behind if not lane.requests[0].done()]:
+                return self.wait_for(busy)
+            for lane in behind:  # In shard order, whichever finished first, so that runs repeat.
+                lane.receive()
+        return None if any(lane.arrived for lane in lanes) else DONE
+
+
+class GatherSync(GatherRounds):
+    """The items of each round, one by one."""
+
+    title = "gather_sync"
+
+    def __init__(self, group: ShardGroup, steps: Sequence[RemoteStep]) -> None:
+        super().__init__(group, steps)
+        self.undelivered = 0
+
+    def pull(self) -> Any:
+        if not self.undelivered:
+            if signal := self.complete_round():
+                return signal
+            self.undelivered = sum(bool(lane.arrived) for lane in self.lanes)
+        lane = next(lane for lane in self.lanes if lane.arrived)
+        self.undelivered -= 1
+        self.last_shard = lane.shard
+        return lane.arrived.popleft()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.undelivered = sum(bool(lane.arrived) for lane in self.lanes)
+
+
+class GatherAsync(Gather):
+    """Items as they come, with up to `num_async` asked of each shard at a time."""
+
+    title = "gather_async"
+
+    def __init__(self, group: ShardGroup, steps: Sequence[RemoteStep], num_async: int) -> None:
+        super().__init__(group, steps)
+        self.num_async = require_count("num_async", num_async)
+        self._next = 0
+
+    def pull(self) -> Any:
+        lanes = self.lanes or self.open()
+        for lane in lanes:
+            while not lane.ended and len(lane.requests) + len(lane.arrived) < self.num_async:
+                self.request(lane)
+        moved = False
+        for _ in lanes:  # Starting after the last one served, so that no shard is starved.
+            lane = lanes[self._next % len(lanes)]
+            self._next += 1
+            if not lane.arrived and lane.requests and lane.requests[0].done():
+                lane.receive()
+                moved = True
+            if lane.arrived:
+                self.last_shard = lane.shard
+                return lane.arrived.popleft()
+        if moved:
+            return AGAIN
+        busy = [lane.requests[0] for lane in lanes if lane.requests]
+        return self.wait_for(busy) if busy else DONE
+
+    def settings(self) -> dict[str, Any]:
+        return {"num_async": self.num_async}

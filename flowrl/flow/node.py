@@ -1,0 +1,181 @@
+"""The nodes that a plan is a graph of, and walks over that graph."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from flowrl.errors import PlanError
+from flowrl.flow.metrics import Metrics
+from flowrl.flow.resource import Resource, Use
+from flowrl.flow.signals import AGAIN, DONE, PATIENCE, Signal
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_PLUMBING = (os.path.join(_PACKAGE, "flow", ""), os.path.join(_PACKAGE, "ops", ""))
+
+
+class Node:
+    """One step of a plan. Its state is in fields, so it can be saved and outlives an exception."""
+
+    verb = "source"  # The method that built it, such as "for_each".
+    can_wait = False  # Whether it can give a signal other than DONE of its own accord.
+
+    def __init__(self, *inputs: "Node") -> None:
+        self.inputs = inputs
+        self.given_name: str | None = None
+        self.origin = _calling_line()
+        self.prepared = False
+        self.metrics: Metrics = inputs[0].metrics if inputs else Metrics()
+        for other in inputs[1:]:
+            self.metrics.join(other.metrics)
+
+    def pull(self) -> Any:
+        """The next item, or a `Signal`. Never sleeps."""
+        raise NotImplementedError
+
+    @property
+    def title(self) -> str:
+        """What it is, in a word: an operator's class, a function's name."""
+        return type(self).__name__
+
+    @property
+    def name(self) -> str:
+        return self.given_name or self.title
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments worth showing beside its name."""
+        return {}
+
+    def input_labels(self) -> list[str]:
+        """A note for the edge from each input."""
+        return [""] * len(self.inputs)
+
+    def remote_steps(self) -> list[str]:
+        """What runs on the workers before items get here."""
+        return []
+
+    def uses(self) -> Iterable[Use]:
+        return ()
+
+    @property
+    def endless(self) -> bool:
+        """Whether the stream is known never to end."""
+        return any(node.endless for node in self.inputs)
+
+    def source_actor(self) -> Any:
+        """The worker that the last item came from."""
+        raise PlanError(
+            f"zip_with_source_actor cannot tell which worker an item of {self} came from. Put it "
+            "right after gather_async(), gather_sync() or ParallelRollouts(mode='async')."
+        )
+
+    def check(self, plan: Sequence["Node"]) -> None:
+        """Raise `PlanError` if this node cannot work among the nodes of `plan`."""
+
+    def prepare(self, seed: np.random.SeedSequence, branch: str | None) -> None:
+        """Called once, before the first pull. `branch` names the branch that it is in."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go back to a `state_dict()`."""
+
+    def unsaved(self) -> str | None:
+        """What `state_dict` would leave out right now, if anything."""
+        return None
+
+    def release(self) -> None:
+        """End the threads and processes that this node started."""
+
+    def close(self) -> None:
+        """Release this node and all that it pulls from."""
+        self.pull = self._refuse  # type: ignore[method-assign]
+        self.release()
+        for node in self.inputs:
+            node.close()
+
+    def blame(self, error: Exception) -> Exception:
+        """The exception to raise for `error`, which came from user code that this node ran."""
+        if isinstance(error, StopIteration):  # It would pass for the end of the stream.
+            wrapped = PlanError(f"{self} raised StopIteration. Is it reading a spent iterator?")
+            wrapped.__cause__ = error
+            return wrapped
+        error.add_note(f"in {self}")
+        return error
+
+    def _refuse(self) -> NoReturn:
+        raise PlanError(f"{self} is closed, and cannot be pulled again.")
+
+    def __str__(self) -> str:
+        name = self.name if self.verb in ("source", self.name) else f"{self.verb}({self.name})"
+        return f"{name}, built at {self.origin}"
+
+
+class Step(Node):
+    """A node with one input."""
+
+    def __init__(self, source: Node) -> None:
+        super().__init__(source)
+        self.source = source
+
+
+class Absorber(Step):
+    """A step that may take in many items before it gives one, yet never starves other branches."""
+
+    can_wait = True
+
+    def __init__(self, source: Node) -> None:
+        super().__init__(source)
+        self.absorbed = 0
+
+    def absorb(self) -> bool:
+        """Count an item that gave no output. True when it is time to give up the turn."""
+        self.absorbed = (self.absorbed + 1) % PATIENCE
+        return self.absorbed == 0
+
+    def relay(self, signal: Signal) -> Signal:
+        """What to answer when the input signals: items taken in may have unblocked others."""
+        if signal is DONE or signal.certain or not self.absorbed:
+            return signal
+        self.absorbed = 0
+        return AGAIN
+
+
+def walk(root: Node) -> list[Node]:
+    """Every node of a plan once, each after its inputs, in an order fixed by the plan's shape."""
+    order: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        if node not in order:
+            for source in node.inputs:
+                visit(source)
+            order[node] = None
+
+    visit(root)
+    return list(order)
+
+
+def resources_of(nodes: Iterable[Node]) -> list[Resource]:
+    """Every resource that `nodes` use, directly or through another, once, in order of first use."""
+    found: dict[int, Resource] = {}
+
+    def visit(user: Node | Resource) -> None:
+        for use in user.uses():
+            if id(use.resource) not in found:
+                found[id(use.resource)] = use.resource
+                visit(use.resource)
+
+    for node in nodes:
+        visit(node)
+    return list(found.values())
+
+
+def _calling_line() -> str:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith(_PLUMBING):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"

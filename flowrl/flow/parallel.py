@@ -1,0 +1,82 @@
+"""`ParallelIterator`: a stream that runs on several actors at once."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+from flowrl.errors import PlanError, require_count
+from flowrl.flow.gather import GatherAsync, GatherRounds, GatherSync
+from flowrl.flow.iterator import LocalIterator
+from flowrl.flow.operator import require_operator
+from flowrl.flow.shards import ItemShards, RemoteStep, ShardGroup
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class ParallelIterator(Generic[T]):
+    """A stream in shards. Its steps run on the workers; a gather brings the items home."""
+
+    def __init__(self, group: ShardGroup, steps: Sequence[RemoteStep] = ()) -> None:
+        self._group = group
+        self._steps = tuple(steps)
+
+    def for_each(self, fn: Callable[[T], U]) -> "ParallelIterator[U]":
+        require_operator(fn, "for_each")
+        return self._then("for_each", fn)
+
+    def filter(self, fn: Callable[[T], Any]) -> "ParallelIterator[T]":
+        require_operator(fn, "filter")
+        return self._then("filter", fn)
+
+    def combine(self, fn: Callable[[T], Iterable[U]]) -> "ParallelIterator[U]":
+        require_operator(fn, "combine")
+        return self._then("combine", fn)
+
+    def batch(self, n: int) -> "ParallelIterator[list[T]]":
+        return self._then("batch", require_count("The size given to batch", n))
+
+    def flatten(self) -> "ParallelIterator[Any]":
+        return self._then("flatten")
+
+    def gather_sync(self) -> LocalIterator[T]:
+        """One item from each shard in turn. The next round starts only when it is pulled."""
+        return LocalIterator(GatherSync(self._group, self._steps))
+
+    def gather_async(self, num_async: int = 1) -> LocalIterator[T]:
+        """Items as they come, with up to `num_async` in flight from each shard."""
+        return LocalIterator(GatherAsync(self._group, self._steps, num_async))
+
+    def batch_across_shards(self) -> LocalIterator[list[T]]:
+        """Lists of one item from each shard."""
+        return LocalIterator(GatherRounds(self._group, self._steps))
+
+    def _then(self, verb: str, *args: Any) -> "ParallelIterator[Any]":
+        return ParallelIterator(self._group, (*self._steps, (verb, args)))
+
+    def __iter__(self) -> None:
+        raise PlanError("Gather a ParallelIterator first, with gather_sync() or gather_async().")
+
+    def __repr__(self) -> str:
+        steps = " -> ".join(GatherSync(self._group, self._steps).remote_steps())
+        return f"ParallelIterator({self._group.describe()}: {steps})"
+
+
+def from_items(
+    items: Iterable[T], num_shards: int = 2, repeat: bool = False, *, backend: str = "multiprocess"
+) -> ParallelIterator[T]:
+    """`items`, dealt out in turn to `num_shards` workers that start on the first pull."""
+    num_shards = require_count("num_shards", num_shards)
+    listed = list(items)
+    shares = [listed[index::num_shards] for index in range(num_shards)]
+    return ParallelIterator(ItemShards(shares, repeat, backend))
+
+
+def from_range(
+    n: int, num_shards: int = 2, repeat: bool = False, *, backend: str = "multiprocess"
+) -> ParallelIterator[int]:
+    """`range(n)`, in `num_shards` consecutive pieces. The last takes what is left over."""
+    num_shards = require_count("num_shards", num_shards)
+    n = require_count("from_range's n", n, minimum=0)
+    bounds = [*(index * (n // num_shards) for index in range(num_shards)), n]
+    shares = [range(bounds[index], bounds[index + 1]) for index in range(num_shards)]
+    return ParallelIterator(ItemShards(shares, repeat, backend))

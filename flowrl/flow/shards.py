@@ -1,0 +1,139 @@
+"""Streams that run on actors: what a gather needs of them, and the part that runs there."""
+
+import copy
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Protocol, Self
+
+from flowrl.flow import driver
+from flowrl.flow.iterator import LocalIterator
+from flowrl.flow.node import Node, walk
+from flowrl.flow.resource import Resource
+from flowrl.runtime.actor import Actor
+from flowrl.runtime.backends import get_backend
+from flowrl.runtime.waiting import Waitable
+
+# A `LocalIterator` method's name, and its arguments.
+RemoteStep = tuple[str, tuple[Any, ...]]
+
+
+class Reply(Waitable, Protocol):
+    def done(self) -> bool: ...
+
+    def result(self) -> Any: ...
+
+
+class Shard(Protocol):
+    """An actor whose host has a dict `streams` and a method `items()` that gives a stream."""
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Reply:
+        """Start `function(host, *args)`."""
+
+    def install(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Reply:
+        """Like `submit`, but also run on any host that replaces this one, until `uninstall`."""
+
+    def uninstall(self, key: Hashable) -> None: ...
+
+
+class ShardGroup(Resource):
+    """The actors behind a `ParallelIterator`."""
+
+    kind = "workers"
+    endless = True
+    source_name: str  # What each shard's stream starts with.
+
+    def open_shards(self) -> Sequence[Shard]:
+        """The shards, running. Every call is matched by one of `close_shards`."""
+        raise NotImplementedError
+
+    def close_shards(self) -> None:
+        """One stream has finished with the shards."""
+
+
+class ItemShards(ShardGroup):
+    """Actors that each hold a share of some items, and live only while a stream reads them."""
+
+    source_name = "items"
+
+    def __init__(self, shares: Sequence[Iterable[Any]], repeat: bool, backend: str) -> None:
+        self.shares = shares
+        self.endless = repeat
+        self.backend = get_backend(backend)
+        self._shards: list[ItemShard] = []
+        self._readers = 0
+
+    def open_shards(self) -> Sequence[Shard]:
+        if not self._shards:
+            self._shards = [
+                ItemShard(self.backend.start(_ItemHost, share, self.endless, name=f"shard {i}"), i)
+                for i, share in enumerate(self.shares)
+            ]
+        self._readers += 1
+        return self._shards
+
+    def close_shards(self) -> None:
+        self._readers -= 1
+        while self._shards and not self._readers:
+            self._shards.pop().actor.stop()
+
+    def describe(self) -> str:
+        return f"{len(self.shares)} shards"
+
+
+class ItemShard:
+    def __init__(self, actor: Actor, index: int) -> None:
+        self.actor = actor
+        self.index = index
+        self.submit = actor.call
+
+    def install(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Reply:
+        return self.submit(function, *args)
+
+    def uninstall(self, key: Hashable) -> None:
+        """Nothing to forget: a shard that dies is not replaced."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<shard {self.index}>"
+
+
+class _ItemHost:
+    def __init__(self, share: Iterable[Any], repeat: bool) -> None:
+        self.share = share
+        self.repeat = repeat
+        self.streams: dict[int, Node] = {}
+
+    def items(self) -> LocalIterator[Any]:
+        # A copy, so that one stream's operators cannot edit what another is yet to read.
+        return LocalIterator(copy.deepcopy(self.share), self.repeat)
+
+
+new_stream_id = itertools.count().__next__
+
+
+def open_stream(host: Any, stream_id: int, steps: Sequence[RemoteStep], seed: int) -> None:
+    stream = host.items()
+    for verb, args in copy.deepcopy(steps):  # Shards in one process must not share operators.
+        stream = getattr(stream, verb)(*args)
+    driver.prepare(stream.node, seed)
+    host.streams[stream_id] = stream.node
+
+
+def pull_stream(host: Any, stream_id: int) -> Any:
+    return host.streams[stream_id].pull()
+
+
+def close_stream(host: Any, stream_id: int) -> None:
+    if node := host.streams.pop(stream_id, None):
+        node.close()
+
+
+def stream_state(host: Any, stream_id: int) -> list[dict[str, Any]]:
+    return [node.state_dict() for node in walk(host.streams[stream_id])]
+
+
+def load_stream_state(host: Any, stream_id: int, states: list[dict[str, Any]]) -> None:
+    for node, state in zip(walk(host.streams[stream_id]), states, strict=True):
+        node.load_state_dict(state)
