@@ -1,0 +1,148 @@
+"""Replay of single steps or short sequences, uniform or prioritized."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch
+from flowrl.data.memory import require_memory
+from flowrl.errors import ConfigError, DataError, require_count
+from flowrl.replay.base import Buffer
+from flowrl.replay.rows import ColumnType, layout_of
+from flowrl.replay.table import Table, TableSettings, saved_layout, stored_columns
+from flowrl.runtime.interrupts import uninterrupted
+
+
+class ReplayBuffer(Buffer):
+    """Keeps exactly the newest `capacity` steps, and draws `replay_batch_size` with replacement.
+
+    Every batch added must have the first one's columns. Frames of uint8 images are stored once.
+
+    With `prioritized_replay_alpha` above 0, a row is drawn in proportion to (|TD error| + eps)^α,
+    and a batch has importance `"weights"`, the largest of them 1. A new row gets the highest
+    priority so far, unless its batch has TD errors in a `"priorities"` column.
+
+    With a `replay_sequence_length` L above 1, a batch is `replay_batch_size // L` sequences, at
+    least one, of `replay_burn_in` + L rows each. The drawn row is the first after the burn-in; the
+    rest are its neighbours in its episode, or repeats of the nearest one where they run out.
+    Burn-in and repeats have `"weights"` 0 and `"batch_indexes"` −1. `"resets"` is True up to and
+    including each sequence's first real row.
+
+    It is not safe for several threads.
+    """
+
+    num_shards = 1
+
+    def __init__(
+        self,
+        capacity: int,
+        learning_starts: int = 0,
+        replay_batch_size: int = 32,
+        prioritized_replay_alpha: float = 0.0,
+        prioritized_replay_beta: float = 0.4,
+        prioritized_replay_eps: float = 1e-6,
+        seed: int | None = None,
+        *,
+        replay_sequence_length: int = 1,
+        replay_burn_in: int = 0,
+        store_in_checkpoints: bool = True,
+    ) -> None:
+        super().__init__(seed, store_in_checkpoints)
+        shards = self.num_shards
+        self.capacity = require_count("capacity", capacity, minimum=shards) // shards
+        self.learning_starts = require_count("learning_starts", learning_starts, 0) // shards
+        self.replay_batch_size = require_count("replay_batch_size", replay_batch_size)
+        self._settings = TableSettings(
+            self.capacity,
+            self.replay_batch_size,
+            alpha=_require_non_negative("prioritized_replay_alpha", prioritized_replay_alpha),
+            beta=_require_non_negative("prioritized_replay_beta", prioritized_replay_beta),
+            eps=_require_non_negative("prioritized_replay_eps", prioritized_replay_eps),
+            sequence_length=require_count("replay_sequence_length", replay_sequence_length),
+            burn_in=require_count("replay_burn_in", replay_burn_in, minimum=0),
+        )
+        self.prioritized = self._settings.prioritized
+        self._tables: dict[str, Table] = {}  # By policy id, from that policy's first row on.
+        self._require_room([ColumnType("the least that a row holds", np.dtype(bool), ())])
+
+    def __len__(self) -> int:
+        return sum(map(len, self._tables.values()))
+
+    def add(self, batch: Batch) -> None:
+        """Copy a batch in, in place of the oldest rows."""
+        if not isinstance(batch, SampleBatch):
+            raise DataError(
+                f"A ReplayBuffer takes a SampleBatch, not a {type(batch).__name__}. For several "
+                "policies, use a MultiAgentReplayBuffer."
+            )
+        with uninterrupted():
+            self._add_rows(DEFAULT_POLICY_ID, batch)
+            self.num_added += batch.count
+
+    def replay(self) -> Batch | None:
+        """A batch of its own, or None until `learning_starts` steps were added."""
+        if self.num_added < self.learning_starts or not self._tables:
+            return None
+        batch = self._tables[DEFAULT_POLICY_ID].draw(self._rng)
+        batch.source = self
+        return batch
+
+    def update_priorities(self, indexes: np.ndarray, td_errors: np.ndarray) -> None:
+        """Set the priorities of the rows in a batch's `"batch_indexes"`, if they are still held."""
+        self._update_rows(DEFAULT_POLICY_ID, indexes, td_errors)
+
+    def check_fits(self, observation_shape: tuple[int, ...], observation_dtype: Any) -> None:
+        """Raise `ConfigError` if such observations alone would overfill memory."""
+        dtype, shape = np.dtype(observation_dtype), tuple(observation_shape)
+        names = (SampleBatch.OBS, SampleBatch.NEW_OBS)
+        self._require_room([ColumnType(name, dtype, shape) for name in names])
+
+    def describe(self) -> str:
+        prioritized = ", prioritized" if self.prioritized else ""
+        return f"{type(self).__name__}(capacity={self.capacity}{prioritized})"
+
+    def statistics(self) -> dict[str, float]:
+        return {**super().statistics(), "capacity": self.capacity}
+
+    def _add_rows(self, policy_id: str, rows: SampleBatch) -> None:
+        if not rows.count:
+            return
+        table = self._tables.get(policy_id)
+        if table is None:
+            if not (layout := layout_of(stored_columns(rows))):
+                raise DataError(f"A replay buffer stores none of the columns {list(rows)}.")
+            self._require_room(layout, *(other.layout for other in self._tables.values()))
+            table = Table(self._settings, layout)
+        table.add(rows)
+        self._tables[policy_id] = table
+
+    def _update_rows(self, policy_id: str, indexes: np.ndarray, td_errors: np.ndarray) -> None:
+        if self.prioritized and policy_id in self._tables:
+            with uninterrupted():
+                self._tables[policy_id].update_priorities(indexes, td_errors)
+
+    def _require_room(self, *layouts: list[ColumnType]) -> None:
+        """Raise `ConfigError` unless memory can hold a full table for each of `layouts`."""
+        require_memory(
+            sum(map(self._settings.bytes_when_full, layouts)) * self.num_shards,
+            f"A replay buffer of capacity {self.capacity * self.num_shards:,}",
+        )
+
+    def _contents(self) -> dict[str, Any]:
+        return {"tables": {name: table.state_dict() for name, table in self._tables.items()}}
+
+    def _set_contents(self, contents: dict[str, Any] | None) -> None:
+        states = {} if contents is None else contents["tables"]
+        self._require_room(*map(saved_layout, states.values()))
+        tables = {name: Table(self._settings, saved_layout(states[name])) for name in states}
+        for name, table in tables.items():
+            table.load_state_dict(states[name])
+        self._tables = tables
+
+
+def _require_non_negative(name: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= value < math.inf:
+        raise ConfigError(f"{name} must be a number of at least 0, not {value!r}.")
+    return float(value)
