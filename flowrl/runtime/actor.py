@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from flowrl.errors import WorkerError
@@ -63,6 +63,9 @@ class Actor(ABC):
         fails with the reason; if the actor is dead, with `ActorDied`.
         """
 
+    def request_stop(self) -> None:  # noqa: B027
+        """Begin to stop, without waiting. `stop` must follow."""
+
     @abstractmethod
     def stop(self) -> None:
         """End the actor, after its host's `close()` if it has one. Prompt even if it hangs."""
@@ -78,6 +81,15 @@ class Actor(ABC):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+
+def stop_all(actors: Iterable[Actor]) -> None:
+    """Stop `actors` side by side, so that many hung ones take no longer than one."""
+    actors = list(actors)
+    for actor in actors:
+        actor.request_stop()
+    for actor in actors:
+        actor.stop()
 
 
 class Backend(ABC):

@@ -1,9 +1,11 @@
 """Sleeping until any of several things happens, without polling."""
 
 import contextlib
+import functools
 import math
 import os
 import select
+import threading
 import time
 import weakref
 from collections.abc import Collection
@@ -33,7 +35,11 @@ def wait(waitables: Collection[Waitable], timeout: float | None = None) -> None:
             return
         poller.register(waitable.fileno(), select.POLLIN)
         seconds = min(seconds, waitable.deadline() - now)
-    poller.poll(None if seconds == math.inf else min(max(seconds, 0.0), 86_400.0) * 1000)
+    bell = _this_thread.bell
+    poller.register(bell.fileno(), select.POLLIN)
+    events = poller.poll(None if seconds == math.inf else min(max(seconds, 0.0), 86_400.0) * 1000)
+    if (bell.fileno(), select.POLLIN) in events:
+        bell.clear()
 
 
 class Bell:
@@ -65,3 +71,38 @@ class Bell:
 
     def deadline(self) -> float:
         return math.inf
+
+
+class _ThreadBell(threading.local):
+    """Each thread's own bell, which `wait` always listens to."""
+
+    @functools.cached_property
+    def bell(self) -> Bell:
+        return Bell()
+
+
+_this_thread = _ThreadBell()
+os.register_at_fork(after_in_child=lambda: vars(_this_thread).clear())
+
+
+class Sleepers:
+    """The threads that wait for something which another thread may be the one to take in."""
+
+    def __init__(self) -> None:
+        self._bells: set[Bell] = set()
+
+    def join(self, waitable: Waitable) -> Bell:
+        """Have this thread's `wait` end at the next `wake`, or at once if `waitable` is ready."""
+        bell = _this_thread.bell
+        self._bells.add(bell)
+        if waitable.ready():
+            bell.ring()
+        return bell
+
+    def wake(self) -> None:
+        """Wake those that have joined, except this thread, which is plainly awake."""
+        own = vars(_this_thread).get("bell")
+        for bell in tuple(self._bells):
+            self._bells.discard(bell)
+            if bell is not own:
+                bell.ring()
