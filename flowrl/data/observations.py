@@ -1,0 +1,233 @@
+"""Observations of any supported space, as one array to store and one to give a network."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from flowrl.data.spaces import (
+    CATEGORICAL,
+    Leaf,
+    assemble,
+    choices_of,
+    is_nested,
+    leaves_of,
+    part_name,
+)
+from flowrl.errors import DataError
+
+MASK_KEY = "action_mask"
+
+_MIN_BYTE_IMAGE_SIDE = 8
+_MIN_FLOAT_IMAGE_SIDE = 16
+_FLOAT32_EXACT_INTEGERS = 2**24
+
+
+class ImagePart(NamedTuple):
+    """A picture within the flattened features. `shape` has three axes, even for a grey one."""
+
+    slice: slice
+    shape: tuple[int, ...]
+    channels_first: bool
+    is_uint8: bool
+
+
+class ObservationCodec:
+    """Converts between an env's observations, their stored form and a network's input.
+
+    A Box, Discrete, MultiDiscrete or MultiBinary is stored as the env gave it. A Dict or Tuple is
+    stored as one flat vector in the space's order, with discrete parts one-hot, in the narrowest
+    dtype that loses nothing.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self._nested = is_nested(space)
+        self._parts = _lay_out(leaves_of(space, "observation"))
+        first, width = self._parts[0], self._parts[-1].slice.stop
+        self.shape: tuple[int, ...] = (width,) if self._nested else first.shape
+        self.dtype: np.dtype = (
+            np.result_type(*(_narrowest_dtype(part.space) for part in self._parts))
+            if self._nested
+            else first.dtype
+        )
+        self.images = [image for part in self._parts if (image := _as_image(part))]
+        self.mask_slice = next((part.slice for part in self._parts if part.is_mask), None)
+
+        keeps_shape = isinstance(space, spaces.Box) and self.shape != ()
+        self.feature_shape: tuple[int, ...] = self.shape if keeps_shape else (width,)
+        keeps_bytes = keeps_shape and self.dtype == np.uint8 and bool(self.images)
+        self._feature_dtype = np.dtype(np.uint8 if keeps_bytes else np.float32)
+        self._stored_in_feature_shape = keeps_shape or self._nested
+
+    def encode(self, obs: Any) -> np.ndarray:
+        """A copy of one observation, in stored form."""
+        return self._encode(obs, ())
+
+    def encode_batch(self, obs: Any) -> np.ndarray:
+        """A copy of a vector env's observations, as `[N, *shape]`."""
+        return self._encode(obs, np.shape(self._parts[0].pick(obs))[:1] or (1,))
+
+    def _encode(self, obs: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+        if not self._nested:
+            return self._parts[0].read(obs, batch_shape).astype(self.dtype, order="C")
+        stored = np.zeros(batch_shape + self.shape, self.dtype)
+        for part in self._parts:
+            part.write(part.read(obs, batch_shape), stored)
+        return stored
+
+    def decode(self, stored: np.ndarray) -> Any:
+        """The observation that `stored` was made from."""
+        if self._nested:
+            return assemble(self.space, (part.decode(stored) for part in self._parts))
+        return self._parts[0].as_value(stored)
+
+    def features(self, stored: np.ndarray) -> np.ndarray:
+        """A network's input for stored rows: `stored` itself, if nothing has to change."""
+        if self._stored_in_feature_shape:
+            return stored.astype(self._feature_dtype, copy=False)
+        features = np.zeros((len(stored), *self.feature_shape), np.float32)
+        self._parts[0].write(stored, features)
+        return features
+
+
+class _Part:
+    """A leaf of the space, and the stretch of the flat vector that holds it."""
+
+    def __init__(self, leaf: Leaf, offset: int) -> None:
+        self.path, self.space = leaf
+        self.name = part_name("observation", leaf.path)
+        self.shape: tuple[int, ...] = tuple(leaf.space.shape)
+        self.dtype = np.dtype(leaf.space.dtype)
+        self.slice = slice(offset, offset + self.width())
+        self.is_mask = leaf.path == (MASK_KEY,) and not isinstance(leaf.space, CATEGORICAL)
+
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    def pick(self, obs: Any) -> Any:
+        try:
+            for key in self.path:
+                obs = obs[key]
+        except (LookupError, TypeError):
+            held = f"the keys {list(obs)}" if isinstance(obs, dict) else f"a {type(obs).__name__}"
+            raise DataError(
+                f"The env's space has {self.name}, but {key!r} is missing from what the env "
+                f"returned: it gave {held} there."
+            ) from None
+        return obs
+
+    def read(self, obs: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+        """This leaf of `obs` as an array, once it is known to fit the space."""
+        value = self.pick(obs)
+        try:
+            values = np.asarray(value)
+            if values.dtype.kind not in "biuf":
+                values = values.astype(np.float64)
+        except (TypeError, ValueError):
+            raise DataError(
+                f"The env's {self.name} is {value!r:.200}, but its space is {self.space}, which "
+                f"holds numbers of shape {self.shape}."
+            ) from None
+        if values.shape != batch_shape + self.shape:
+            raise DataError(
+                f"The env's {self.name} has shape {values.shape}, but its space says "
+                f"{batch_shape + self.shape}. Correct the observation or the observation_space."
+            )
+        if values.dtype.kind == "f" and self.dtype.kind != "f" and not np.isfinite(values).all():
+            raise DataError(f"The env's {self.name} holds NaN or inf; its space is {self.space}.")
+        return values
+
+    def write(self, values: np.ndarray, flat: np.ndarray) -> None:
+        """Put `values` in their place in `flat`, which is one vector or a batch of them."""
+        target = flat[..., self.slice]
+        values = values.reshape(target.shape)
+        target[...] = values
+        narrowed = flat.dtype == np.uint8 and values.dtype != np.uint8
+        if narrowed and (target != values).any():
+            raise self.outside_space(values)
+
+    def decode(self, flat: np.ndarray) -> Any:
+        return self.as_value(flat[self.slice])
+
+    def as_value(self, values: np.ndarray) -> Any:
+        return np.array(values, self.dtype).reshape(self.shape)
+
+    def outside_space(self, values: np.ndarray) -> DataError:
+        return DataError(f"The env's {self.name} is {values}, outside its space {self.space}.")
+
+
+class _OneHotPart(_Part):
+    """A Discrete or MultiDiscrete leaf."""
+
+    def __init__(self, leaf: Leaf, offset: int) -> None:
+        self._sizes, self._starts = choices_of(leaf.space)
+        self._first_columns = offset + np.cumsum(self._sizes) - self._sizes
+        self._lowest = self._starts.reshape(leaf.space.shape)
+        self._highest = (self._starts + self._sizes - 1).reshape(leaf.space.shape)
+        super().__init__(leaf, offset)
+
+    def width(self) -> int:
+        return int(self._sizes.sum())
+
+    def read(self, obs: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+        values = super().read(obs, batch_shape)
+        if values.ndim == 0:
+            inside = self._lowest.item() <= values.item() <= self._highest.item()
+        else:
+            inside = ((self._lowest <= values) & (values <= self._highest)).all()
+        if not inside:
+            raise self.outside_space(values)
+        return values
+
+    def write(self, values: np.ndarray, flat: np.ndarray) -> None:
+        indexes = values.reshape(-1, len(self._sizes)).astype(np.int64) - self._starts
+        rows = np.arange(len(indexes))[:, None]
+        flat.reshape(-1, flat.shape[-1])[rows, self._first_columns + indexes] = 1
+
+    def decode(self, flat: np.ndarray) -> Any:
+        columns = self.slice.start + np.flatnonzero(flat[self.slice])
+        return self.as_value(columns - self._first_columns + self._starts)
+
+    def as_value(self, values: np.ndarray) -> Any:
+        value = super().as_value(values)
+        return int(value) if isinstance(self.space, spaces.Discrete) else value
+
+
+def _lay_out(leaves: list[Leaf]) -> list[_Part]:
+    parts: list[_Part] = []
+    for leaf in leaves:
+        kind = _OneHotPart if isinstance(leaf.space, CATEGORICAL) else _Part
+        parts.append(kind(leaf, offset=parts[-1].slice.stop if parts else 0))
+    return parts
+
+
+def _narrowest_dtype(space: spaces.Space) -> type:
+    if not isinstance(space, spaces.Box):
+        return np.uint8
+    if space.low.dtype.kind == "f":
+        return np.float32 if space.low.itemsize <= 4 else np.float64
+    low, high = int(space.low.min(initial=0)), int(space.high.max(initial=0))
+    if low >= 0 and high <= 255:
+        return np.uint8
+    return np.float32 if max(-low, high) <= _FLOAT32_EXACT_INTEGERS else np.float64
+
+
+def _as_image(part: _Part) -> ImagePart | None:
+    is_uint8 = part.dtype == np.uint8
+    shape = (1, *part.shape) if is_uint8 and len(part.shape) == 2 else part.shape
+    if not isinstance(part.space, spaces.Box) or part.is_mask or len(shape) != 3:
+        return None
+    channels_first = _has_channels_first(*shape)
+    shortest_side = min(shape[1:] if channels_first else shape[:2])
+    if shortest_side < (_MIN_BYTE_IMAGE_SIDE if is_uint8 else _MIN_FLOAT_IMAGE_SIDE):
+        return None
+    return ImagePart(part.slice, shape, channels_first, is_uint8)
+
+
+def _has_channels_first(first: int, middle: int, last: int) -> bool:
+    """Two equal neighbours are a square's sides; otherwise the shorter end is the channels."""
+    if middle in (first, last):
+        return first != middle
+    return first < last

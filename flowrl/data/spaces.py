@@ -1,0 +1,73 @@
+"""Taking nested Gymnasium spaces apart, and putting their values together again."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from flowrl.errors import ConfigError
+
+Path = tuple[Any, ...]
+
+CATEGORICAL = (spaces.Discrete, spaces.MultiDiscrete)
+
+
+class Leaf(NamedTuple):
+    """A space that holds no others, and the keys and positions that lead to it."""
+
+    path: Path
+    space: Any
+
+
+def is_nested(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def leaves_of(space: spaces.Space, role: str) -> list[Leaf]:
+    """The leaves of `space` in its own order. `role` names the space in errors."""
+    leaves = list(_walk(space, (), role))
+    if not leaves:
+        raise ConfigError(f"The {role} space {space} is empty: it needs at least one part.")
+    return leaves
+
+
+def _walk(space: Any, path: Path, role: str) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            yield from _walk(part, (*path, key), role)
+    elif isinstance(space, spaces.Tuple):
+        for position, part in enumerate(space.spaces):
+            yield from _walk(part, (*path, position), role)
+    elif isinstance(space, (*CATEGORICAL, spaces.Box, spaces.MultiBinary)):
+        yield Leaf(path, space)
+    else:
+        raise ConfigError(
+            f"The space of the {part_name(role, path)} is {space!r} (from "
+            f"{type(space).__module__}), which is not supported. Use Gymnasium's Box, Discrete, "
+            "MultiDiscrete or MultiBinary, or a Dict or Tuple of those; a wrapper can convert it."
+        )
+
+
+def part_name(role: str, path: Path) -> str:
+    """Such as `observation['arm'][0]`."""
+    return role + "".join(f"[{key!r}]" for key in path)
+
+
+def assemble(space: spaces.Space, leaf_values: Iterator[Any]) -> Any:
+    """The value of `space` that has `leaf_values` as its leaves."""
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(part, leaf_values) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple([assemble(part, leaf_values) for part in space.spaces])
+    return next(leaf_values)
+
+
+def choices_of(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The size and the first value of each choice in a Discrete, MultiDiscrete or MultiBinary."""
+    if isinstance(space, spaces.MultiBinary):
+        sizes, starts = np.full(space.shape, 2), np.zeros(space.shape)
+    else:
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        starts = space.start
+    return np.ravel(sizes).astype(np.int64), np.ravel(starts).astype(np.int64)

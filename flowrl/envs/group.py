@@ -1,0 +1,73 @@
+"""The interface through which a sampler steps several single-agent envs at once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowrl.data.actions import ActionCodec
+from flowrl.data.observations import ObservationCodec
+
+
+class Step(NamedTuple):
+    """What one step did in each slot of a group. No array in it is ever written again."""
+
+    new_obs: np.ndarray
+    """The true successor: at an episode's end, its last observation."""
+    rewards: np.ndarray
+    """As used for training, in float64."""
+    terminateds: np.ndarray
+    truncateds: np.ndarray
+    obs: np.ndarray
+    """What to act on next. It is `new_obs` itself unless a slot was reset after this step."""
+    ended: list[int]
+    """The slots whose episode ended on this step."""
+    valid: np.ndarray | None
+    """False for a row that is no transition, after which the slot's `obs` begins an episode: the
+    env spent the step on a reset, or it failed. None when every row is a transition."""
+    scores: np.ndarray | None
+    """The rewards to report, where they differ from those to train on."""
+    infos: Any
+    """In the group's own form: read it with `EnvGroup.info_of`."""
+    restarted: list[int]
+    """The slots whose env raised and was rebuilt. Their open episodes are lost."""
+
+
+class EnvGroup(ABC):
+    """`num_envs` slots, each playing one episode after another, in stored form.
+
+    If `step` raises, some slots may have moved and others not, so `reset` before going on.
+    """
+
+    def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
+        self.num_envs = num_envs
+        self.observations = ObservationCodec(observation_space)
+        self.actions = ActionCodec(action_space)
+
+    @property
+    @abstractmethod
+    def envs(self) -> list[Any]:
+        """The env behind each slot; or, when the user made a vector env, that one object."""
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int] | None = None) -> np.ndarray:
+        """Begin an episode in every slot, with one seed for each, and give the observations."""
+
+    @abstractmethod
+    def step(self, stored_actions: np.ndarray) -> Step:
+        """Take one action in every slot."""
+
+    @abstractmethod
+    def info_of(self, step: Step, slot: int) -> dict[str, Any]:
+        """The info that the env gave with the transition in `slot`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any] | None:
+        """A snapshot of every env, or None if they have no snapshots."""
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...

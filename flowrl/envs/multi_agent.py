@@ -1,0 +1,242 @@
+"""PettingZoo's parallel and turn-based envs, behind one way of stepping."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from flowrl.data.observations import MASK_KEY
+from flowrl.envs import snapshots
+from flowrl.envs.protocol import as_reward, malformed_step, reset_env
+from flowrl.envs.restarts import Restarts, close_all, discard
+from flowrl.errors import DataError
+
+Agent = Hashable
+
+
+class Turn(NamedTuple):
+    """What a reset or a step led to. Encode its observations before the game moves again."""
+
+    to_act: dict[Agent, Any]
+    """The observation of each agent that must act now."""
+    rewards: dict[Agent, float]
+    """What each agent earned on this step, whether it moved or not."""
+    finished: dict[Agent, tuple[Any, bool, bool]]
+    """`(last observation, terminated, truncated)` of each agent that has just left."""
+    over: bool
+    infos: dict[Agent, Any]
+
+
+class Game(ABC):
+    """One multi-agent env.
+
+    With `masks_in_info`, an agent with a Discrete action space observes a Dict of `observation` and
+    `action_mask`, just as if the env had put its mask there and not in the info.
+    """
+
+    def __init__(self, env: Any, masks_in_info: bool = False) -> None:
+        self.env = env
+        self.possible_agents: list[Agent] = list(env.possible_agents)
+        self._mask_sizes = _maskable_agents(env) if masks_in_info else {}
+        self._in_play: dict[Agent, Any] = {}  # The latest observation of each agent.
+        self.steps_taken = 0
+
+    def observation_space(self, agent: Agent) -> spaces.Space:
+        space = self.env.observation_space(agent)
+        if agent not in self._mask_sizes:
+            return space
+        mask_space = spaces.MultiBinary(self._mask_sizes[agent])
+        return spaces.Dict({"observation": space, MASK_KEY: mask_space})
+
+    def action_space(self, agent: Agent) -> spaces.Space:
+        return self.env.action_space(agent)
+
+    def reset(self, seed: int | None = None) -> Turn:
+        self._in_play = {}
+        turn = self._reset(None if seed is None else int(seed))
+        if turn.over:
+            raise DataError("The multi-agent env has no agent left to act right after reset().")
+        return turn
+
+    def step(self, actions: dict[Agent, Any]) -> Turn:
+        """Play the actions of the agents in the last turn's `to_act`."""
+        turn = self._step(actions)
+        self.steps_taken += 1
+        return turn
+
+    @abstractmethod
+    def _reset(self, seed: int | None) -> Turn: ...
+
+    @abstractmethod
+    def _step(self, actions: dict[Agent, Any]) -> Turn: ...
+
+    def _with_mask(self, agent: Agent, obs: Any, infos: Mapping[Agent, Any]) -> Any:
+        if agent not in self._mask_sizes:
+            return obs
+        mask = infos.get(agent, {}).get(MASK_KEY)
+        if mask is None:
+            mask = np.ones(self._mask_sizes[agent], np.int8)
+        return {"observation": obs, MASK_KEY: mask}
+
+    def _turn(
+        self,
+        to_act: dict[Agent, Any],
+        rewards: dict[Agent, float],
+        finished: dict[Agent, tuple[Any, bool, bool]],
+        infos: dict[Agent, Any],
+    ) -> Turn:
+        """The turn, in which an agent that the env dropped without a word counts as terminated."""
+        present = set(self.env.agents) if to_act else set()
+        for agent in list(self._in_play):
+            if agent in finished or agent not in present:
+                finished.setdefault(agent, (self._in_play.pop(agent), True, False))
+        self._in_play.update(to_act)
+        return Turn(to_act, rewards, finished, not to_act, infos)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The game's own state, without that of its env."""
+        return {"in_play": self._in_play}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._in_play = copy.deepcopy(state["in_play"])
+
+
+class ParallelGame(Game):
+    """All the agents in play act at once."""
+
+    def _reset(self, seed: int | None) -> Turn:
+        observations, infos = reset_env(self.env, seed=seed)
+        to_act = {agent: self._observe(agent, observations, infos) for agent in self.env.agents}
+        return self._turn(to_act, {}, {}, infos)
+
+    def _step(self, actions: dict[Agent, Any]) -> Turn:
+        result = self.env.step(actions)
+        try:
+            observations, rewards, terminations, truncations, infos = result
+        except (TypeError, ValueError):
+            raise malformed_step(result) from None
+        finished = {}
+        for agent, last_obs in self._in_play.items():
+            ending = bool(terminations.get(agent)), bool(truncations.get(agent))
+            if any(ending):
+                observed = agent in observations
+                obs = self._observe(agent, observations, infos) if observed else last_obs
+                finished[agent] = (obs, *ending)
+        to_act = {
+            agent: self._observe(agent, observations, infos)
+            for agent in self.env.agents
+            if not (terminations.get(agent) or truncations.get(agent))
+        }
+        return self._turn(to_act, _as_rewards(rewards), finished, infos)
+
+    def _observe(
+        self, agent: Agent, observations: dict[Agent, Any], infos: dict[Agent, Any]
+    ) -> Any:
+        if agent not in observations:
+            raise DataError(f"The agent {agent!r} is in env.agents, but got no observation.")
+        return self._with_mask(agent, observations[agent], infos)
+
+
+class TurnBasedGame(Game):
+    """One agent acts at a time."""
+
+    def _reset(self, seed: int | None) -> Turn:
+        self.env.reset(seed=seed)
+        return self._advance({})
+
+    def _step(self, actions: dict[Agent, Any]) -> Turn:
+        self.env.step(actions[self.env.agent_selection])
+        return self._advance(_as_rewards(self.env.rewards))
+
+    def _advance(self, rewards: dict[Agent, float]) -> Turn:
+        """Step finished agents out of the env, until one has to act or none is left."""
+        env, infos = self.env, dict(self.env.infos)
+        finished: dict[Agent, tuple[Any, bool, bool]] = {}
+        # An env that never removes its finished agents comes round to one of them again.
+        while env.agents and (agent := env.agent_selection) not in finished:
+            obs = self._with_mask(agent, env.observe(agent), env.infos)
+            ending = bool(env.terminations[agent]), bool(env.truncations[agent])
+            if not any(ending):
+                return self._turn({agent: obs}, rewards, finished, infos)
+            finished[agent] = (copy.deepcopy(obs), *ending)  # The next observe may rewrite it.
+            env.step(None)
+        return self._turn({}, rewards, finished, infos)
+
+
+class GameGroup:
+    """A worker's games. `make_env(slot)` replaces the env of one that has failed."""
+
+    def __init__(
+        self, envs: list[Any], make_env: Callable[[int], Any], restart_failed_envs: bool = False
+    ) -> None:
+        self.num_envs = len(envs)
+        self._make_env = make_env
+        self._restarts = Restarts(restart_failed_envs)
+        is_turn_based = hasattr(envs[0], "observe") and hasattr(envs[0], "last")
+        game_class: Callable[..., Game] = TurnBasedGame if is_turn_based else ParallelGame
+        self._as_game = partial(game_class, masks_in_info=_has_masks_in_info(game_class(envs[0])))
+        self.games = [self._as_game(env) for env in envs]
+
+    @property
+    def envs(self) -> list[Any]:
+        return [game.env for game in self.games]
+
+    def rebuild(self, slot: int) -> Game:
+        """Put a new env in `slot`. The game that is returned has yet to be reset."""
+        discard(self.games[slot].env)
+        self.games[slot] = self._as_game(self._make_env(slot))
+        return self.games[slot]
+
+    def recover(self, slot: int, error: Exception, seed: int | None = None) -> Turn:
+        """Answer an error from a game with the first turn of a new one, as `PlainGroup` does.
+
+        Raises the error without `restart_failed_envs`, and after several failures in a row.
+        """
+        if self.games[slot].steps_taken:
+            self._restarts.failures_in_a_row.pop(slot, None)
+        return self._restarts.recover(slot, error, lambda: self.rebuild(slot).reset(seed))
+
+    def close(self) -> None:
+        close_all(self.envs)
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """A snapshot of every game, or None if their envs have no snapshots."""
+        states = snapshots.capture_all(self.envs)
+        if states is None:
+            return None
+        return {"envs": states, "games": [game.state_dict() for game in self.games]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        snapshots.restore_all(self.envs, state["envs"])
+        for game, game_state in zip(self.games, state["games"], strict=True):
+            game.load_state_dict(game_state)
+
+
+def is_game(env: Any) -> bool:
+    return hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None))
+
+
+def _as_rewards(rewards: Mapping[Agent, Any]) -> dict[Agent, float]:
+    return {agent: as_reward(reward) for agent, reward in rewards.items()}
+
+
+def _maskable_agents(env: Any) -> dict[Agent, int]:
+    """The number of actions of each agent that could use a mask and observes none."""
+    sizes = {}
+    for agent in env.possible_agents:
+        observed, actions = env.observation_space(agent), env.action_space(agent)
+        observes_mask = isinstance(observed, spaces.Dict) and MASK_KEY in observed.spaces
+        if isinstance(actions, spaces.Discrete) and not observes_mask:
+            sizes[agent] = int(actions.n)
+    return sizes
+
+
+def _has_masks_in_info(game: Game) -> bool:
+    """Only a reset can tell, and the spaces must be known before the first real one."""
+    if not _maskable_agents(game.env):
+        return False
+    return any(isinstance(info, dict) and MASK_KEY in info for info in game.reset().infos.values())

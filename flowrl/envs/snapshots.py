@@ -1,0 +1,172 @@
+"""Snapshots of envs, from which they continue bit for bit.
+
+A snapshot is whole or there is none. It covers envs with `get_state()` and `set_state(snapshot)`,
+and the Gymnasium classes listed here, by exact type: a subclass may have state of its own.
+"""
+
+import copy
+import inspect
+from collections import deque
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from flowrl.checkpoint.storable import STORABLE_CLASSES
+from flowrl.errors import CheckpointError
+
+VECTOR_CARTPOLE = "gymnasium.CartPoleVectorEnv"
+_SYNC_VECTOR = "gymnasium.SyncVectorEnv"
+
+_CARTPOLE = (
+    "state steps_beyond_terminated gravity masscart masspole total_mass length polemass_length "
+    "force_mag tau kinematics_integrator theta_threshold_radians x_threshold"
+)
+_MOUNTAIN_CAR = "state min_position max_position max_speed goal_position goal_velocity"
+
+# The attributes that each class's future depends on, its generator apart. The physical constants
+# are among them because a curriculum may have changed them.
+_STATE_ATTRIBUTES = {
+    "gymnasium.CartPoleEnv": _CARTPOLE,
+    VECTOR_CARTPOLE: f"{_CARTPOLE} steps prev_done low high max_episode_steps",
+    "gymnasium.PendulumEnv": "state last_u max_speed max_torque dt g m l",
+    "gymnasium.AcrobotEnv": "state",
+    "gymnasium.MountainCarEnv": f"{_MOUNTAIN_CAR} force gravity",
+    "gymnasium.Continuous_MountainCarEnv": f"{_MOUNTAIN_CAR} power",
+    "gymnasium.CliffWalkingEnv": "s lastaction",
+    "gymnasium.FrozenLakeEnv": "s lastaction desc P initial_state_distrib",  # The map may be random.
+    "gymnasium.TaxiEnv": "s lastaction fickle_step taxi_orientation",
+    "gymnasium.BlackjackEnv": "dealer player dealer_top_card_suit dealer_top_card_value_str",
+    _SYNC_VECTOR: "_env_obs _rewards _terminations _truncations _autoreset_envs",
+    "gymnasium.TimeLimit": "_elapsed_steps _max_episode_steps",
+    "gymnasium.OrderEnforcing": "_has_reset",
+    "gymnasium.TimeAwareObservation": "timesteps",
+    "gymnasium.FrameStackObservation": "obs_queue padding_value",
+    "gymnasium.NormalizeObservation": "obs_rms.mean obs_rms.var obs_rms.count _update_running_mean",
+    "gymnasium.NormalizeReward": (
+        "return_rms.mean return_rms.var return_rms.count discounted_reward _update_running_mean"
+    ),
+    "gymnasium.RecordEpisodeStatistics": (
+        "episode_count episode_returns episode_lengths return_queue length_queue"
+    ),
+    "gymnasium.PassiveEnvChecker": "checked_reset checked_step",
+    "gymnasium.ClipAction": "",
+    "gymnasium.ClipReward": "",
+    "gymnasium.DtypeObservation": "",
+    "gymnasium.FilterObservation": "",
+    "gymnasium.FlattenObservation": "",
+    "gymnasium.RescaleAction": "",
+    "gymnasium.RescaleObservation": "",
+    "gymnasium.ReshapeObservation": "",
+}
+
+
+def capture(env: Any) -> list[dict[str, Any]] | None:
+    """The state of `env` and its wrappers as plain data, or None if some of it is out of reach."""
+    layers = list(_layers(env))
+    if not all(_has_own_snapshots(layer) or _is_known(layer) for layer in layers):
+        return None
+    states = [_capture_layer(layer) for layer in layers]
+    return copy.deepcopy(states) if _is_plain(states) else None
+
+
+def restore(env: Any, state: list[dict[str, Any]]) -> None:
+    """Put an env, made as the captured one was, in the captured state."""
+    restore_all([env], [state])
+
+
+def capture_all(envs: Sequence[Any]) -> list[Any] | None:
+    """A snapshot of each env, or None unless all have one."""
+    states = [capture(env) for env in envs]
+    return None if any(state is None for state in states) else states
+
+
+def restore_all(envs: Sequence[Any], states: Sequence[Any]) -> None:
+    """Restore each env, or none of them if the snapshots are of other envs."""
+    layers = [layer for env in envs for layer in _layers(env)]
+    layer_states = [layer_state for state in states for layer_state in state]
+    kinds, saved_kinds = [_kind(layer) for layer in layers], [s["kind"] for s in layer_states]
+    if kinds != saved_kinds:
+        raise CheckpointError(f"The snapshot is of the envs {saved_kinds}, not of {kinds}.")
+    for layer, layer_state in zip(layers, copy.deepcopy(layer_states), strict=True):
+        _restore_layer(layer, layer_state)
+
+
+def class_path(env: Any) -> str:
+    """Such as `gymnasium.TimeLimit`. Comparing these spares the import of every known env."""
+    cls = type(env)
+    is_vector_wrapper = cls.__module__.startswith("gymnasium.wrappers.vector")
+    package = "gymnasium.vector" if is_vector_wrapper else cls.__module__.partition(".")[0]
+    return f"{package}.{cls.__name__}"
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """`env` and all that it wraps, down to an env that takes its own snapshots."""
+    yield env
+    if _has_own_snapshots(env) or not _is_known(env):
+        return
+    if class_path(env) == _SYNC_VECTOR:
+        for inner in env.envs:
+            yield from _layers(inner)
+    elif hasattr(env, "env"):
+        yield from _layers(env.env)
+
+
+def _is_known(layer: Any) -> bool:
+    return class_path(layer) in _STATE_ATTRIBUTES
+
+
+def _has_own_snapshots(layer: Any) -> bool:
+    # Asking the class keeps a wrapper that forwards attributes from passing for its inner env.
+    if not (hasattr(type(layer), "get_state") and hasattr(type(layer), "set_state")):
+        return False
+    try:
+        inspect.signature(layer.get_state).bind()
+        inspect.signature(layer.set_state).bind("snapshot")
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _kind(layer: Any) -> str:
+    size = f" x{layer.num_envs}" if hasattr(layer, "num_envs") else ""
+    return type(layer).__name__ + size
+
+
+def _attribute_names(layer: Any) -> list[str]:
+    return _STATE_ATTRIBUTES[class_path(layer)].split()
+
+
+def _capture_layer(layer: Any) -> dict[str, Any]:
+    # Reading `np_random` would create a generator, and saving must change nothing.
+    generator = getattr(getattr(layer, "unwrapped", layer), "_np_random", None)
+    state = {"kind": _kind(layer), "generator": generator and generator.bit_generator.state}
+    if _has_own_snapshots(layer):
+        return {**state, "snapshot": layer.get_state()}
+    # Some attributes do not exist until the first reset.
+    names = [name for name in _attribute_names(layer) if hasattr(layer, name.partition(".")[0])]
+    return {**state, "attributes": {name: attrgetter(name)(layer) for name in names}}
+
+
+def _restore_layer(layer: Any, state: dict[str, Any]) -> None:
+    if _has_own_snapshots(layer):
+        layer.set_state(state["snapshot"])
+    else:
+        for name in state["attributes"].keys() & _attribute_names(layer):
+            owner, _, attribute = name.rpartition(".")
+            setattr(getattr(layer, owner) if owner else layer, attribute, state["attributes"][name])
+    if state["generator"] is not None:
+        getattr(layer, "unwrapped", layer).np_random.bit_generator.state = state["generator"]
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a checkpoint can hold `value`."""
+    kind = type(value)
+    if kind is dict:
+        return all(map(_is_plain, value)) and all(map(_is_plain, value.values()))
+    if kind in (list, tuple, set, deque):
+        return all(map(_is_plain, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biuf"
+    return value is None or kind in (bool, int, float, str, bytes, *STORABLE_CLASSES.values())

@@ -1,0 +1,247 @@
+"""Groups over one vector env: Gymnasium's in every autoreset mode, ale-py's and EnvPool's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from flowrl.envs import snapshots
+from flowrl.envs.group import EnvGroup, Step
+from flowrl.envs.protocol import malformed_step, reset_env
+from flowrl.envs.restarts import Restarts, close_all, discard
+from flowrl.errors import ConfigError, DataError
+
+
+class VectorGroup(EnvGroup):
+    """What all vector envs share. A subclass knows how its kind begins the next episode.
+
+    `make_env` replaces the env if it fails. `stands_in` says that the user asked for `num_envs`
+    plain envs, and so expects one entry of `envs` for each.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        make_env: Callable[[], Any],
+        restart_failed_envs: bool = False,
+        stands_in: bool = False,
+    ) -> None:
+        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+        _require_lockstep(env)
+        self._env = env
+        self._make_env = make_env
+        self._restarts = Restarts(restart_failed_envs)
+        self._stands_in = stands_in
+
+    @property
+    def envs(self) -> list[Any]:
+        return [self._env] * (self.num_envs if self._stands_in else 1)
+
+    def reset(self, seeds: Sequence[int] | None = None) -> np.ndarray:
+        self._restarts.seed(seeds)
+        try:
+            return self._begin_episodes(seeds)
+        except Exception as error:
+            return self._restarts.recover(0, error, self._rebuild)
+
+    def step(self, stored_actions: np.ndarray) -> Step:
+        actions = self.actions.decode_batch(stored_actions)
+        try:
+            step = self._complete(self._read(self._env.step(actions)))
+        except Exception as error:
+            return self._restarted_step(self._restarts.recover(0, error, self._rebuild))
+        self._restarts.failures_in_a_row.clear()
+        return step
+
+    def _read(self, result: Any) -> Step:
+        """Copy what the env returned, as it may write the same arrays again."""
+        try:
+            raw_obs, rewards, terminateds, truncateds, infos = result
+        except (TypeError, ValueError):
+            raise malformed_step(result) from None
+        obs = self._encode(raw_obs)
+        rewards = np.array(rewards, np.float64)
+        terminateds, truncateds = np.array(terminateds, bool), np.array(truncateds, bool)
+        if not rewards.shape == terminateds.shape == truncateds.shape == (self.num_envs,):
+            raise DataError(
+                f"A vector env of {self.num_envs} must give rewards, terminations and truncations "
+                f"of shape ({self.num_envs},), not {rewards.shape}, {terminateds.shape} and "
+                f"{truncateds.shape}."
+            )
+        ended = (terminateds | truncateds).nonzero()[0].tolist()
+        return Step(obs, rewards, terminateds, truncateds, obs, ended, None, None, infos, [])
+
+    def _complete(self, step: Step) -> Step:
+        """Set `new_obs`, `obs` and `valid` right, given how the env treats an episode's end."""
+        raise NotImplementedError
+
+    def _encode(self, raw_obs: Any) -> np.ndarray:
+        obs = self.observations.encode_batch(raw_obs)
+        if len(obs) != self.num_envs:
+            raise DataError(f"A vector env of {self.num_envs} gave {len(obs)} observations.")
+        return obs
+
+    def _begin_episodes(self, seeds: Sequence[int] | None) -> np.ndarray:
+        obs, _ = reset_env(self._env, seed=_seed_argument(self._env.unwrapped, seeds))
+        return self._encode(obs)
+
+    def _rebuild(self) -> np.ndarray:
+        discard(self._env)
+        self._env = self._make_env()
+        return self._begin_episodes(self._restarts.next_seeds(self.num_envs))
+
+    def _restarted_step(self, obs: np.ndarray) -> Step:
+        terminateds, truncateds, valid = np.zeros((3, self.num_envs), bool)
+        rewards, slots = np.zeros(self.num_envs), list(range(self.num_envs))
+        return Step(obs, rewards, terminateds, truncateds, obs, [], valid, None, {}, slots)
+
+    def info_of(self, step: Step, slot: int) -> dict[str, Any]:
+        info = _info_in_slot(step.infos, slot, self.num_envs)
+        info.pop("final_obs", None)
+        return info.get("final_info", info)
+
+    def close(self) -> None:
+        close_all([self._env])
+
+    def state_dict(self) -> dict[str, Any] | None:
+        states = snapshots.capture_all([self._env])
+        return None if states is None else {"envs": states, "restarts": self._restarts.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        snapshots.restore_all([self._env], state["envs"])
+        self._restarts.load_state_dict(state["restarts"])
+
+
+class NextStepGroup(VectorGroup):
+    """For an env that ignores the action after an episode's end, and resets in its place."""
+
+    _resetting: Sequence[int] = ()
+
+    def _begin_episodes(self, seeds: Sequence[int] | None) -> np.ndarray:
+        self._resetting = ()
+        return super()._begin_episodes(seeds)
+
+    def _complete(self, step: Step) -> Step:
+        resetting, self._resetting = self._resetting, tuple(step.ended)
+        if not resetting:
+            return step
+        valid = np.ones(self.num_envs, bool)
+        valid[list(resetting)] = False
+        return step._replace(valid=valid)
+
+    def state_dict(self) -> dict[str, Any] | None:
+        state = super().state_dict()
+        return None if state is None else {**state, "resetting": self._resetting}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._resetting = tuple(state["resetting"])
+
+
+class SameStepGroup(VectorGroup):
+    """For an env that resets at once, and puts the last observation in its info."""
+
+    def _complete(self, step: Step) -> Step:
+        if not step.ended:
+            return step
+        if "final_obs" not in step.infos:
+            raise DataError(
+                "The vector env says that it resets on the same step, but an episode ended with "
+                "no info['final_obs']. Add that, or correct its metadata['autoreset_mode']."
+            )
+        new_obs = step.obs.copy()
+        for slot in step.ended:
+            new_obs[slot] = self.observations.encode(step.infos["final_obs"][slot])
+        return step._replace(new_obs=new_obs)
+
+
+class MaskedResetGroup(VectorGroup):
+    """For an env with autoreset disabled."""
+
+    def _complete(self, step: Step) -> Step:
+        if not step.ended:
+            return step
+        ended = step.terminateds | step.truncateds
+        first_obs, _ = reset_env(self._env, options={"reset_mask": ended})
+        obs = step.new_obs.copy()
+        obs[step.ended] = self._encode(first_obs)[step.ended]
+        return step._replace(obs=obs)
+
+
+class CartPoleGroup(VectorGroup):
+    """Resets the carts of Gymnasium's vector CartPole itself, which saves the step that it would
+    spend on that. The env has no call for it: its `reset` ignores `reset_mask`."""
+
+    def _complete(self, step: Step) -> Step:
+        if not step.ended:
+            return step
+        env, obs = self._env, step.new_obs.copy()
+        for slot in step.ended:
+            obs[slot] = env.state[:, slot] = env.np_random.uniform(env.low, env.high, size=4)
+            env.steps[slot] = 0
+            env.prev_done[slot] = False
+        return step._replace(obs=obs)
+
+
+def group_class_for(env: Any) -> type[VectorGroup]:
+    """The kind of group that handles the episode ends of this vector env."""
+    if snapshots.class_path(env) == snapshots.VECTOR_CARTPOLE:
+        return CartPoleGroup
+    # The attribute comes first because instances may share one metadata dict.
+    mode = getattr(env.unwrapped, "autoreset_mode", None)
+    mode = mode or env.metadata.get("autoreset_mode") or AutoresetMode.NEXT_STEP
+    return {
+        AutoresetMode.NEXT_STEP: NextStepGroup,
+        AutoresetMode.SAME_STEP: SameStepGroup,
+        AutoresetMode.DISABLED: MaskedResetGroup,
+    }[AutoresetMode(mode)]
+
+
+def _inherits(env: Any, class_name: str) -> bool:
+    """`isinstance`, for a class from a package that may not be installed."""
+    return any(cls.__name__ == class_name for cls in type(env).__mro__)
+
+
+def is_envpool(env: Any) -> bool:
+    return _inherits(env.unwrapped, "EnvPoolMixin")
+
+
+def _seed_argument(base_env: Any, seeds: Sequence[int] | None) -> Any:
+    if seeds is None or is_envpool(base_env):  # EnvPool is seeded only when it is made.
+        return None
+    if isinstance(base_env, SyncVectorEnv | AsyncVectorEnv):
+        return [int(seed) for seed in seeds]
+    if _inherits(base_env, "AtariVectorEnv"):
+        return np.array([int(seed) % 2**31 for seed in seeds])
+    return int(seeds[0])
+
+
+def _require_lockstep(env: Any) -> None:
+    base_env = env.unwrapped
+    if is_envpool(env):
+        batch_size = base_env.config["batch_size"]
+    else:
+        batch_size = base_env.batch_size if _inherits(base_env, "AtariVectorEnv") else 0
+    if batch_size not in (0, env.num_envs):
+        raise ConfigError(
+            f"The vector env steps {batch_size} of its {env.num_envs} envs at a time, but all "
+            "must step together. Leave batch_size out; for asynchrony, use more workers."
+        )
+
+
+def _info_in_slot(infos: dict[str, Any], slot: int, num_envs: int) -> dict[str, Any]:
+    """One env's share of a dict of columns, where `_key` marks the envs that gave `key`."""
+    info = {}
+    for key, column in infos.items():
+        is_marker = isinstance(key, str) and key.startswith("_") and key[1:] in infos
+        marker = infos.get(f"_{key}")
+        if is_marker or (marker is not None and not marker[slot]):
+            continue
+        if isinstance(column, dict):
+            info[key] = _info_in_slot(column, slot, num_envs)
+        elif isinstance(column, np.ndarray) and column.shape[:1] == (num_envs,):
+            info[key] = column[slot]
+        else:
+            info[key] = column
+    return info
