@@ -1,6 +1,7 @@
 """Actions of any supported space, as categorical choices plus continuous values."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ class ActionCodec:
         return assemble(self.space, (part.decode(stored[:, part.slice]) for part in self._parts))
 
 
-class _Part:
+class _Part(ABC):
     """A leaf of the space, and the columns of the flat action that hold it."""
 
     def __init__(self, space: Any, offset: int) -> None:
@@ -93,9 +94,9 @@ class _Part:
         self.slice = slice(offset, offset + math.prod(self.shape))
         self._batch_shape = (-1, *self.shape)
 
+    @abstractmethod
     def decode(self, columns: np.ndarray) -> np.ndarray:
         """A new array `[N, *shape]` whose rows are all in the leaf's space."""
-        raise NotImplementedError
 
     def rows(self, batch: np.ndarray) -> list[Any]:
         # The Ellipsis keeps the row of a scalar Box an array, as its space requires.
@@ -133,7 +134,7 @@ class _BoxPart(_Part):
         return clipped.astype(self.dtype, copy=False)
 
 
-def _castable_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+def _castable_bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
     """Finite float bounds, between which every value is still in the space once cast to it."""
     if space.low.dtype.kind == "f":
         largest = np.finfo(space.low.dtype).max

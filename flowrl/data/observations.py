@@ -71,7 +71,9 @@ class ObservationCodec:
 
     def _encode(self, obs: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
         if not self._nested:
-            return self._parts[0].read(obs, batch_shape).astype(self.dtype, order="C")
+            part = self._parts[0]
+            values = part.read(obs, batch_shape)
+            return part.unharmed(values.astype(self.dtype, order="C"), values)
         stored = np.zeros(batch_shape + self.shape, self.dtype)
         for part in self._parts:
             part.write(part.read(obs, batch_shape), stored)
@@ -144,9 +146,13 @@ class _Part:
         target = flat[..., self.slice]
         values = values.reshape(target.shape)
         target[...] = values
-        narrowed = flat.dtype == np.uint8 and values.dtype != np.uint8
-        if narrowed and (target != values).any():
+        self.unharmed(target, values)
+
+    def unharmed(self, stored: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """`stored`, unless an integer dtype has wrapped or truncated the `values` put in it."""
+        if stored.dtype != values.dtype and stored.dtype.kind != "f" and (stored != values).any():
             raise self.outside_space(values)
+        return stored
 
     def decode(self, flat: np.ndarray) -> Any:
         return self.as_value(flat[self.slice])

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import re
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ from flowrl.envs.vector import group_class_for, is_envpool
 from flowrl.errors import ConfigError, FlowWarning
 
 # Below this many envs, a native vector env's fixed cost per step outweighs what it saves.
-MIN_ENVS_FOR_NATIVE = 5
+MIN_ENVS_FOR_NATIVE = 7
 
 _MAKE_OPTIONS = ("max_episode_steps", "disable_env_checker")
 
@@ -121,17 +122,17 @@ class EnvMaker:
             )
 
 
-class _Source:
+class _Source(ABC):
     """One way of saying what the env is."""
 
     takes_context = False
 
+    @abstractmethod
     def factory(self) -> Callable[..., Any]:
         """The class or function that receives `env_config`."""
-        raise NotImplementedError
 
-    def make(self, context: EnvContext) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def make(self, context: EnvContext) -> Any: ...
 
     def native_group(self, num_envs: int, restart_failed_envs: bool) -> EnvGroup | None:
         """A group over one vector env, if that does the work of `num_envs` plain ones faster."""

@@ -27,7 +27,7 @@ class PlainGroup(EnvGroup):
         self._restarts = Restarts(restart_failed_envs)
         self._batch_shape = (self.num_envs, *self.observations.shape)
         is_box = isinstance(self.observations.space, spaces.Box)
-        self._dtype_stored_as_is = self.observations.dtype if is_box else None
+        self._shape_stored_as_is = self.observations.shape if is_box else None
 
     @property
     def envs(self) -> list[Any]:
@@ -45,7 +45,7 @@ class PlainGroup(EnvGroup):
 
     def step(self, stored_actions: np.ndarray) -> Step:
         # This runs for every env step, so the usual case makes no calls of its own.
-        num_envs, codec, dtype_as_is = self.num_envs, self.observations, self._dtype_stored_as_is
+        num_envs, codec, shape = self.num_envs, self.observations, self._shape_stored_as_is
         new_obs = np.empty(self._batch_shape, codec.dtype)
         rewards = np.zeros(num_envs)
         terminateds, truncateds = np.zeros(num_envs, bool), np.zeros(num_envs, bool)
@@ -62,9 +62,7 @@ class PlainGroup(EnvGroup):
                 obs, reward, terminated, truncated, infos[slot] = result
             except (TypeError, ValueError):
                 raise malformed_step(result) from None
-            as_is = (
-                type(obs) is np.ndarray and obs.dtype is dtype_as_is and obs.shape == codec.shape
-            )
+            as_is = type(obs) is np.ndarray and obs.shape == shape and obs.dtype == codec.dtype
             new_obs[slot] = obs if as_is else codec.encode(obs)
             rewards[slot] = reward if isinstance(reward, float) else as_reward(reward)
             if terminated or truncated:

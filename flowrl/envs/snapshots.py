@@ -31,13 +31,16 @@ _STATE_ATTRIBUTES = {
     "gymnasium.CartPoleEnv": _CARTPOLE,
     VECTOR_CARTPOLE: f"{_CARTPOLE} steps prev_done low high max_episode_steps",
     "gymnasium.PendulumEnv": "state last_u max_speed max_torque dt g m l",
-    "gymnasium.AcrobotEnv": "state",
+    "gymnasium.AcrobotEnv": (
+        "state dt torque_noise_max book_or_nips AVAIL_TORQUE MAX_VEL_1 MAX_VEL_2 LINK_MOI "
+        "LINK_LENGTH_1 LINK_LENGTH_2 LINK_MASS_1 LINK_MASS_2 LINK_COM_POS_1 LINK_COM_POS_2"
+    ),
     "gymnasium.MountainCarEnv": f"{_MOUNTAIN_CAR} force gravity",
     "gymnasium.Continuous_MountainCarEnv": f"{_MOUNTAIN_CAR} power",
     "gymnasium.CliffWalkingEnv": "s lastaction",
-    "gymnasium.FrozenLakeEnv": "s lastaction desc P initial_state_distrib",  # The map may be random.
+    "gymnasium.FrozenLakeEnv": "s lastaction P initial_state_distrib",  # The map may be random.
     "gymnasium.TaxiEnv": "s lastaction fickle_step taxi_orientation",
-    "gymnasium.BlackjackEnv": "dealer player dealer_top_card_suit dealer_top_card_value_str",
+    "gymnasium.BlackjackEnv": "dealer player",
     _SYNC_VECTOR: "_env_obs _rewards _terminations _truncations _autoreset_envs",
     "gymnasium.TimeLimit": "_elapsed_steps _max_episode_steps",
     "gymnasium.OrderEnforcing": "_has_reset",
@@ -50,7 +53,7 @@ _STATE_ATTRIBUTES = {
     "gymnasium.RecordEpisodeStatistics": (
         "episode_count episode_returns episode_lengths return_queue length_queue"
     ),
-    "gymnasium.PassiveEnvChecker": "checked_reset checked_step",
+    "gymnasium.PassiveEnvChecker": "checked_reset checked_step checked_data_reuse _previous_data",
     "gymnasium.ClipAction": "",
     "gymnasium.ClipReward": "",
     "gymnasium.DtypeObservation": "",
@@ -141,7 +144,9 @@ def _attribute_names(layer: Any) -> list[str]:
 def _capture_layer(layer: Any) -> dict[str, Any]:
     # Reading `np_random` would create a generator, and saving must change nothing.
     generator = getattr(getattr(layer, "unwrapped", layer), "_np_random", None)
-    state = {"kind": _kind(layer), "generator": generator and generator.bit_generator.state}
+    state: dict[str, Any] = {"kind": _kind(layer)}
+    if isinstance(generator, np.random.Generator):
+        state["generator"] = generator.bit_generator.state
     if _has_own_snapshots(layer):
         return {**state, "snapshot": layer.get_state()}
     # Some attributes do not exist until the first reset.
@@ -156,7 +161,7 @@ def _restore_layer(layer: Any, state: dict[str, Any]) -> None:
         for name in state["attributes"].keys() & _attribute_names(layer):
             owner, _, attribute = name.rpartition(".")
             setattr(getattr(layer, owner) if owner else layer, attribute, state["attributes"][name])
-    if state["generator"] is not None:
+    if "generator" in state:
         getattr(layer, "unwrapped", layer).np_random.bit_generator.state = state["generator"]
 
 

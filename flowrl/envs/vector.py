@@ -1,5 +1,6 @@
 """Groups over one vector env: Gymnasium's in every autoreset mode, ale-py's and EnvPool's."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -72,9 +73,9 @@ class VectorGroup(EnvGroup):
         ended = (terminateds | truncateds).nonzero()[0].tolist()
         return Step(obs, rewards, terminateds, truncateds, obs, ended, None, None, infos, [])
 
+    @abstractmethod
     def _complete(self, step: Step) -> Step:
         """Set `new_obs`, `obs` and `valid` right, given how the env treats an episode's end."""
-        raise NotImplementedError
 
     def _encode(self, raw_obs: Any) -> np.ndarray:
         obs = self.observations.encode_batch(raw_obs)
@@ -169,6 +170,15 @@ class MaskedResetGroup(VectorGroup):
         return step._replace(obs=obs)
 
 
+class SyncSameStepGroup(MaskedResetGroup):
+    """Takes over the resets of a same-step SyncVectorEnv. Left to itself, it resets an env without
+    copying the last observation, which is lost if the env reuses its array."""
+
+    def step(self, stored_actions: np.ndarray) -> Step:
+        self._env.autoreset_mode = AutoresetMode.DISABLED
+        return super().step(stored_actions)
+
+
 class CartPoleGroup(VectorGroup):
     """Resets the carts of Gymnasium's vector CartPole itself, which saves the step that it would
     spend on that. The env has no call for it: its `reset` ignores `reset_mask`."""
@@ -191,6 +201,8 @@ def group_class_for(env: Any) -> type[VectorGroup]:
     # The attribute comes first because instances may share one metadata dict.
     mode = getattr(env.unwrapped, "autoreset_mode", None)
     mode = mode or env.metadata.get("autoreset_mode") or AutoresetMode.NEXT_STEP
+    if type(env) is SyncVectorEnv and mode is AutoresetMode.SAME_STEP:
+        return SyncSameStepGroup
     return {
         AutoresetMode.NEXT_STEP: NextStepGroup,
         AutoresetMode.SAME_STEP: SameStepGroup,
