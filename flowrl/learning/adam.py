@@ -1,5 +1,6 @@
 """Gradient clipping and Adam over flat weights, as one fused kernel."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,36 +45,52 @@ class FlatAdam:
         )
         if self.gradient.is_cpu:
             self._gradient_array, self._steps_array = self.gradient.numpy(), self._steps.numpy()
+        # A forward pass writes running statistics, which a refused step has to take back.
+        self._buffers = weights.data[sum(p.numel() for p in weights.module.parameters()) :]
+        self._has_buffers = len(self._buffers) > 0
+        self._good_buffers = self._buffers.clone()
+        self._healthy: Tensor | bool = True
 
-    def norm(self) -> float:
-        """The length of a gradient on the CPU."""
-        return float(self._gradient_array.dot(self._gradient_array)) ** 0.5
+    def begin(self) -> None:
+        """Call before the forward pass of the first of a series of steps."""
+        self._healthy = True
+        if self._has_buffers:
+            self._good_buffers.copy_(self._buffers)
 
-    def step(self, lr: float, norm: float) -> None:
-        """Clip a gradient on the CPU whose length is `norm`, and take one step."""
+    def step(self, lr: float, loss: float) -> tuple[float, bool]:
+        """Clip a gradient on the CPU and take a step, if it and `loss` are finite.
+
+        Returns the gradient's length, and whether they were.
+        """
+        norm = math.sqrt(self._gradient_array.dot(self._gradient_array))
+        if not math.isfinite(norm + loss):
+            self._buffers.copy_(self._good_buffers)
+            return norm, False
         if self._grad_clip is not None and (scale := self._grad_clip / (norm + 1e-6)) < 1:
             self._gradient_array *= scale
         self._steps_array[()] = self.count + 1
         with self._weights.lock:
             self._move(lr)
+        self.begin()
+        return norm, True
 
-    def masked_step(self, lr: float, allowed: Tensor) -> tuple[Tensor, Tensor]:
-        """Take a step if `allowed` and the gradient is finite, without waiting for the device.
+    def masked_step(self, lr: float, loss: Tensor | float) -> Tensor:
+        """Like `step`, but never waits for the device. Returns the gradient's length.
 
-        Returns the gradient's length and whether the step was taken. It is counted either way.
+        From the first step of a series that is not finite, steps are counted but have no effect.
         """
         norm = torch.linalg.vector_norm(self.gradient)
-        taken = allowed & norm.isfinite()
+        healthy = self._healthy = (norm + loss).isfinite() & self._healthy
         if self._grad_clip is not None:
             self.gradient.mul_((self._grad_clip / (norm + 1e-6)).clamp_(max=1.0))
         self._steps.fill_(self.count + 1)
-        written = [*self._spans, self._moments]
-        before = [tensor.clone() for tensor in written]
+        written = [(tensor, tensor.clone()) for tensor in (*self._spans, self._moments)]
         with self._weights.lock:
             self._move(lr)
-            for tensor, old in zip(written, before, strict=True):
-                torch.where(taken, tensor, old, out=tensor)
-        return norm, taken
+            for tensor, before in (*written, (self._buffers, self._good_buffers)):
+                torch.where(healthy, tensor, before, out=tensor)
+        self._good_buffers.copy_(self._buffers)
+        return norm
 
     def _move(self, lr: float) -> None:
         torch._fused_adam_(

@@ -1,6 +1,6 @@
 """Numpy columns as the tensors that a loss reads, converted only when it reads them."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 
 import numpy as np
 import torch
@@ -19,23 +19,16 @@ _TENSOR_TYPES = {
 
 
 class Minibatch(MutableMapping[str, Tensor]):
-    """What a loss receives: a dict of tensors that are its own to change."""
+    """What a loss receives: a dict of tensors that are its own to change.
 
-    def __init__(self, columns: Columns, rows: Rows) -> None:
+    `cut` makes a new tensor with this minibatch's rows of the column of that name.
+    """
+
+    def __init__(self, columns: Columns, cut: Callable[[str], Tensor]) -> None:
         self.columns = columns
-        self.rows = rows
+        self.cut = cut
         self._tensors: dict[str, Tensor] = {}
         self._deleted: set[str] = set()
-
-    def cut(self, name: str) -> Tensor:
-        """A new tensor with this minibatch's rows of a column."""
-        column = self.columns[name]
-        if self.rows is not None:
-            column = column.take(self.rows, axis=0)
-        # Torch aligns its memory, and so keeps the last bit of a product from depending on luck.
-        tensor = torch.empty(column.shape, dtype=tensor_type(name, column))
-        tensor.numpy()[...] = column
-        return tensor
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._tensors:
@@ -66,6 +59,24 @@ class Minibatch(MutableMapping[str, Tensor]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def copy(self) -> dict[str, Tensor]:
+        return dict(self)
+
+
+def take(column: np.ndarray, rows: Rows) -> np.ndarray:
+    if rows is None:
+        return column
+    # `take` is the faster, but first copies all of a column that is not contiguous.
+    return column.take(rows, 0) if column.flags.c_contiguous else column[rows]
+
+
+def cut_on_cpu(columns: Columns, rows: Rows, name: str) -> Tensor:
+    column = take(columns[name], rows)
+    # Torch aligns its memory, and so keeps the last bit of a product from depending on luck.
+    tensor = torch.empty(column.shape, dtype=tensor_type(name, column))
+    tensor.numpy()[...] = column
+    return tensor
+
 
 def tensor_type(name: str, column: np.ndarray) -> torch.dtype:
     """The dtype that a loss sees a column in: its own, but float32 for float64."""
@@ -78,3 +89,15 @@ def count_rows(columns: Columns) -> int:
     for name in columns:
         return len(columns[name])
     return 0
+
+
+def checked_cuts(columns: Columns, minibatches: Sequence[np.ndarray] | None) -> Sequence[Rows]:
+    """The rows of each update of a call."""
+    if not count_rows(columns):
+        raise DataError("Cannot train on a batch with no rows.")
+    if minibatches is None:
+        return (None,)
+    cuts = [np.asarray(rows) for rows in minibatches]
+    if not cuts or not all(r.ndim == 1 and r.size and r.dtype.kind in "iu" for r in cuts):
+        raise DataError("`minibatches` must be one or more non-empty arrays of row indexes.")
+    return cuts

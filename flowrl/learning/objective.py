@@ -1,21 +1,17 @@
 """A loss and its gradient, computed the plain way."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from flowrl.errors import ConfigError
+from flowrl.learning.outputs import TOTAL_LOSS, Outputs, copied, on_host
 
 Loss = Callable[[Any], Tensor | tuple[Tensor, Mapping[str, Any]]]
 """Maps a dict of tensors to the number to minimise, alone or with a dict of other outputs."""
-
-Outputs = dict[str, Any]
-"""What a loss gave for one minibatch: floats and numpy arrays, or tensors still on a device."""
-
-TOTAL_LOSS = "total_loss"
-GRAD_NORM = "grad_norm"
 
 
 class Objective:
@@ -33,17 +29,20 @@ class Objective:
 
     def __call__(self, batch: Mapping[str, Tensor]) -> Outputs:
         """Fill `gradient`, and return the loss's outputs."""
-        outputs, gradients = self.differentiate(batch)
-        torch._foreach_copy_(self.slots, gradients)
-        return {
-            name: value.detach().clone() if isinstance(value, Tensor) else value
-            for name, value in outputs.items()
-        }
+        return self.keep(*self.differentiate(batch, nullcontext()))
 
-    def differentiate(self, batch: Mapping[str, Tensor]) -> tuple[Outputs, Sequence[Tensor]]:
+    def keep(self, outputs: Outputs, gradients: Sequence[Tensor]) -> Outputs:
+        """Store the gradients, and copy the outputs, which may be views of the weights."""
+        torch._foreach_copy_(self.slots, gradients)
+        return on_host(outputs) if self.gradient.is_cpu else copied(outputs)
+
+    def differentiate(
+        self, batch: Mapping[str, Tensor], around_loss: AbstractContextManager[None]
+    ) -> tuple[Outputs, Sequence[Tensor]]:
         """The loss's outputs, and a gradient for each parameter."""
         with torch.enable_grad():
-            result = self.loss(batch)
+            with around_loss:
+                result = self.loss(batch)
             total, others = result if isinstance(result, tuple) else (result, {})
             self._check(total, others)
             outputs = {**others, TOTAL_LOSS: total.reshape(()) if total.dim() else total}

@@ -1,26 +1,46 @@
 """Turning what a loss gave for each minibatch into the result of a whole call."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from flowrl.errors import DataError
-from flowrl.learning.columns import Columns, Rows, count_rows
-from flowrl.learning.objective import GRAD_NORM, TOTAL_LOSS, Outputs
+from flowrl.learning.columns import Columns, Rows, count_rows, take
+
+Outputs = dict[str, Any]
+"""What a loss gave for one minibatch: floats and numpy arrays, or tensors still on a device."""
 
 Result = dict[str, float | np.ndarray]
 
+TOTAL_LOSS = "total_loss"
+GRAD_NORM = "grad_norm"
+
 
 def on_host(outputs: Outputs) -> Outputs:
-    """The outputs as floats and numpy arrays."""
+    """The outputs as floats and new numpy arrays."""
     return {name: _on_host(value) for name, value in outputs.items()}
 
 
-def _on_host(value: object) -> float | np.ndarray:
+def _on_host(value: Any) -> float | np.ndarray:
     if isinstance(value, Tensor):
-        return value.cpu().numpy() if value.dim() else float(value)
-    return np.array(value) if np.ndim(value) else float(value)  # type: ignore[arg-type]
+        return value.numpy(force=True).copy() if value.dim() else float(value.item())
+    return np.array(value) if np.ndim(value) else float(value)
+
+
+def copied(outputs: Outputs) -> Outputs:
+    """A copy that stays on its device, and so waits for nothing."""
+    return {
+        name: value.detach().clone() if isinstance(value, Tensor) else value
+        for name, value in outputs.items()
+    }
+
+
+def is_finite(outputs: Outputs) -> bool:
+    """Whether the loss and its gradient are."""
+    return math.isfinite(outputs[TOTAL_LOSS] + outputs[GRAD_NORM])
 
 
 def summarize(each: Sequence[Outputs], cuts: Sequence[Rows], columns: Columns) -> Result:
@@ -50,16 +70,14 @@ def summarize(each: Sequence[Outputs], cuts: Sequence[Rows], columns: Columns) -
 
 def not_finite(name: str, outputs: Outputs, columns: Columns, rows: Rows) -> DataError:
     """The error for an update that was refused, with whatever points to the cause."""
-    loss = outputs.get(TOTAL_LOSS, 0.0)
+    loss = outputs[TOTAL_LOSS]
     fault = f"The gradient of the {name} is not finite"
     if not np.isfinite(loss):
         fault = f"The {name} is not finite ({loss})"
     suspects = {
         "outputs": {k: v for k, v in outputs.items() if k not in (TOTAL_LOSS, GRAD_NORM)},
         "batch columns": {
-            key: columns[key] if rows is None else columns[key][rows]
-            for key in columns
-            if columns[key].dtype.kind == "f"
+            key: take(columns[key], rows) for key in columns if columns[key].dtype.kind == "f"
         },
     }
     message = f"{fault}, so this update was not applied."

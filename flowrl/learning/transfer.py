@@ -1,12 +1,13 @@
 """Moving the columns of one call to a GPU in one transfer, and cutting minibatches there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flowrl.learning.columns import Columns, Minibatch, Rows, count_rows, tensor_type
+from flowrl.learning.columns import Columns, Rows, count_rows, tensor_type
 
 _ALIGNMENT = 64
 
@@ -18,8 +19,8 @@ class Transfer:
         self._device = device
         self._read: set[str] = set()
 
-    def minibatches(self, columns: Columns, cuts: Sequence[Rows]) -> list[Minibatch]:
-        """One minibatch on the device for each of `cuts`."""
+    def cutters(self, columns: Columns, cuts: Sequence[Rows]) -> list[Callable[[str], Tensor]]:
+        """For each of `cuts`, a function from a column's name to those rows of it."""
         names = [name for name in columns if name in self._read]
         arrays = [(name, columns[name]) for name in names]
         # A wrong index must fail here: on the device it would end the whole CUDA context.
@@ -27,16 +28,14 @@ class Transfer:
         arrays += [("rows", every_row[rows]) for rows in cuts if rows is not None]
         tensors = iter(self._send(arrays))
         sent = {name: next(tensors) for name in names}
-        return [
-            _DeviceMinibatch(columns, rows, None if rows is None else next(tensors), sent, self)
-            for rows in cuts
-        ]
 
-    def send_late(self, name: str, column: np.ndarray) -> Tensor:
-        """Send a column that the loss reads for the first time."""
-        (tensor,) = self._send([(name, column)])
-        self._read.add(name)
-        return tensor
+        def cut(indexes: Tensor | None, name: str) -> Tensor:
+            if name not in sent:
+                (sent[name],) = self._send([(name, columns[name])])
+                self._read.add(name)
+            return sent[name].clone() if indexes is None else sent[name].index_select(0, indexes)
+
+        return [partial(cut, None if rows is None else next(tensors)) for rows in cuts]
 
     def _send(self, arrays: list[tuple[str, np.ndarray]]) -> list[Tensor]:
         places, end = [], 0
@@ -55,24 +54,3 @@ class Transfer:
         for tensor, (_, array) in zip(unpack(block), arrays, strict=True):
             tensor.numpy()[...] = array
         return unpack(block.to(self._device, non_blocking=pinned))
-
-
-class _DeviceMinibatch(Minibatch):
-    def __init__(
-        self,
-        columns: Columns,
-        rows: Rows,
-        indexes: Tensor | None,
-        sent: dict[str, Tensor],
-        transfer: Transfer,
-    ) -> None:
-        super().__init__(columns, rows)
-        self._indexes = indexes
-        self._sent = sent
-        self._transfer = transfer
-
-    def cut(self, name: str) -> Tensor:
-        if name not in self._sent:
-            self._sent[name] = self._transfer.send_late(name, self.columns[name])
-        column = self._sent[name]
-        return column.clone() if self._indexes is None else column.index_select(0, self._indexes)

@@ -2,23 +2,50 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import nn
 
-from flowrl.errors import DataError
+from flowrl.errors import ConfigError, DataError
 from flowrl.learning.adam import FlatAdam
-from flowrl.learning.columns import Columns, Minibatch, Rows
-from flowrl.learning.objective import GRAD_NORM, TOTAL_LOSS, Loss, Objective, Outputs
-from flowrl.learning.outputs import Result, not_finite, on_host, summarize
+from flowrl.learning.columns import Columns, Rows, checked_cuts
+from flowrl.learning.evaluator import Descend, Evaluator
+from flowrl.learning.objective import Loss, Objective
+from flowrl.learning.outputs import (
+    GRAD_NORM,
+    TOTAL_LOSS,
+    Outputs,
+    Result,
+    is_finite,
+    not_finite,
+    summarize,
+)
 from flowrl.learning.weights import FlatWeights
 from flowrl.runtime.interrupts import uninterrupted
 
 
+class GradientSource(Protocol):
+    """Where an update gets its gradients: an `Evaluator`, or a team of them."""
+
+    def run(self, columns: Columns, cuts: Sequence[Rows], descend: Descend) -> list[Outputs]: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+
 class Update:
-    """Minimises `loss` over the parameters of `trains`, a part of `weights.module` or all of it."""
+    """Minimises `loss` over the parameters of `trains`: a part of `weights.module`, or all of it.
+
+    `loss` maps a dict of tensors to one number, or to that and a dict of other outputs: 0-d ones
+    are statistics, the others have a row for each of the minibatch's. What changes between updates,
+    such as a coefficient or a target network, is best held in tensors and changed in place.
+
+    With `compile=None` the loss is compiled after a few updates, with True at once, with False
+    never. `seed` seeds its random operations. `lr` may be set at any time.
+    """
 
     def __init__(
         self,
@@ -38,44 +65,79 @@ class Update:
         self.name = name
         trains = weights.module if trains is None else trains
         self._adam = FlatAdam(weights, trains, adam_epsilon, grad_clip)
-        self._objective = Objective(loss, self._adam.parameters, self._adam.gradient, name)
+        objective = Objective(loss, self._adam.parameters, self._adam.gradient, name)
+        self.evaluator = Evaluator(objective, compile, seed)
+        self.source: GradientSource = self.evaluator
+        self._on_cpu = weights.data.is_cpu
 
     @property
     def num_updates(self) -> int:
         return self._adam.count
 
     def step(self, columns: Columns, minibatches: Sequence[np.ndarray] | None = None) -> Result:
-        cuts: Sequence[Rows] = [None] if minibatches is None else minibatches
-        each = []
+        """Take one step on all rows, or one for each array of row indexes.
+
+        Returns the mean of each statistic, with "total_loss" and "grad_norm", and the per-row
+        outputs in the order of `columns`. At a loss or gradient that is not finite it raises
+        `DataError`, and neither that step nor a later one is taken.
+        """
+        cuts = checked_cuts(columns, minibatches)
         with uninterrupted(), np.errstate(all="ignore"):
-            for rows in cuts:
-                each.append(on_host(self._objective(Minibatch(columns, rows))))
-                self._apply(each[-1], columns, rows)
+            each = self.source.run(columns, cuts, self._descent())
+            self._require_finite(each, columns, cuts)
         return summarize(each, cuts, columns)
 
     def gradients(self, columns: Columns) -> tuple[np.ndarray, Result]:
-        outputs = on_host(self._objective(Minibatch(columns, None)))
-        outputs[GRAD_NORM] = self._adam.norm()
-        if not math.isfinite(outputs[GRAD_NORM] + outputs[TOTAL_LOSS]):
+        """The flat, unclipped gradient of the trained parameters, and the loss's outputs."""
+        with uninterrupted(), np.errstate(all="ignore"):
+            (outputs,) = self.source.run(columns, checked_cuts(columns, None), lambda _: True)
+            gradient = self._adam.gradient.to("cpu", copy=True).numpy()
+            outputs[GRAD_NORM] = math.sqrt(gradient.dot(gradient))
+        if not is_finite(outputs):
             raise not_finite(self.name, outputs, columns, None)
-        return self._adam.gradient.numpy().copy(), outputs
+        return gradient, outputs
 
     def apply(self, gradient: np.ndarray) -> None:
-        if gradient.shape != self._adam.gradient.shape:
-            raise DataError("This gradient is for another model.")
-        self._adam.gradient.copy_(torch.tensor(gradient))
-        with uninterrupted():
-            self._apply({TOTAL_LOSS: 0.0}, {}, None)
+        """Clip a gradient like those from `gradients`, and take one step along it."""
+        if np.shape(gradient) != self._adam.gradient.shape:
+            raise DataError(
+                f"This gradient has shape {np.shape(gradient)}, but the {self.name} trains "
+                f"{len(self._adam.gradient)} weights."
+            )
+        with uninterrupted(), np.errstate(all="ignore"):
+            self._adam.gradient.copy_(torch.tensor(gradient, dtype=torch.float32))
+            outputs: Outputs = {TOTAL_LOSS: 0.0}
+            self._descent()(outputs)
+            outputs[GRAD_NORM] = float(outputs[GRAD_NORM])
+            self._require_finite([outputs], {}, [None])
 
-    def _apply(self, outputs: Outputs, columns: Columns, rows: Rows) -> None:
-        norm = outputs[GRAD_NORM] = self._adam.norm()
-        if not math.isfinite(norm + outputs[TOTAL_LOSS]):
-            raise not_finite(self.name, outputs, columns, rows)
-        self._adam.step(self.lr, norm)
+    def _descent(self) -> Descend:
+        """What to do with each gradient of one call."""
+        if not 0 <= self.lr < math.inf:
+            raise ConfigError(f"lr must be a number of at least 0, not {self.lr!r}.")
+        self._adam.begin()
+        return self._descend if self._on_cpu else self._descend_on_device
+
+    def _descend(self, outputs: Outputs) -> bool:
+        outputs[GRAD_NORM], taken = self._adam.step(self.lr, outputs[TOTAL_LOSS])
+        return taken
+
+    def _descend_on_device(self, outputs: Outputs) -> bool:
+        outputs[GRAD_NORM] = self._adam.masked_step(self.lr, outputs[TOTAL_LOSS])
+        return True
+
+    def _require_finite(self, each: list[Outputs], columns: Columns, cuts: Sequence[Rows]) -> None:
+        for index, outputs in enumerate(each):
+            if not is_finite(outputs):
+                if not self._on_cpu:
+                    self._adam.count -= len(each) - index
+                raise not_finite(self.name, outputs, columns, cuts[index])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"lr": self.lr, "adam": self._adam.state_dict()}
+        """Everything but the weights, which several updates may share."""
+        return {"lr": self.lr, "adam": self._adam.state_dict(), "source": self.source.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._adam.load_state_dict(state["adam"])
+        self.source.load_state_dict(state["source"])
         self.lr = state["lr"]

@@ -1,0 +1,1 @@
+"""The compiled update: a loss and its gradient recorded once, then replayed without autograd."""

@@ -1,0 +1,168 @@
+"""Deciding which evaluations of a loss are replayed, and keeping the programs true to it.
+
+Whether an evaluation is replayed depends only on the saved state. A new process records again,
+throws that evaluation away and replays it, so it computes the same bits as the old one would.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from flowrl.errors import FlowWarning
+from flowrl.learning.columns import Columns, Minibatch
+from flowrl.learning.objective import Objective
+from flowrl.learning.outputs import Outputs
+from flowrl.learning.tracing.program import Program, Scratch
+from flowrl.learning.tracing.recorder import Recorder
+from flowrl.learning.tracing.watch import Watch
+
+Shape = tuple[Any, ...]
+"""A minibatch's number of rows, and the name, type and shape of each column."""
+
+WARM_UP = 8
+"""Plain evaluations of a shape before it is compiled. Each further shape waits as many more."""
+
+MAX_PROGRAMS = 32
+_MAX_COUNTED_SHAPES = 256
+_FREE_CHANGES, _REPLAYS_PER_CHANGE = 4, 64  # Beyond this, recording costs more than it saves.
+_EARLY_AUDITS, _AUDIT_INTERVAL = (2, 32, 512), 8192
+
+
+class Tracer:
+    """Holds one program for each shape of minibatch that comes often."""
+
+    def __init__(self, objective: Objective, compile: bool | None) -> None:
+        self._objective = objective
+        self._warm_up = 0 if compile else WARM_UP
+        self._wanted = compile is not False
+        self._obstacle: str | None = None
+        self._waiting: dict[Shape, int] = {}
+        self._compiled: set[Shape] = set()
+        self.replays = 0
+        self._changes = 0
+        self._digest: int | None = None
+        self._just_loaded = False
+        self._scratch: Scratch = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        self._programs: dict[Shape, Program] = {}
+        self._watch: Watch | None = None
+
+    @property
+    def enabled(self) -> bool:
+        return self._wanted and self._obstacle is None
+
+    def refresh(self) -> None:
+        """Drop the programs if something that the loss reads in Python has changed."""
+        if self._watch and (changed := self._watch.changed()):
+            self._forget()
+            self._digest = None
+            self._count_change(changed)
+
+    def _count_change(self, changed: str) -> None:
+        self._changes += 1
+        if self._changes > _FREE_CHANGES + self.replays // _REPLAYS_PER_CHANGE:
+            self.give_up(
+                f"{changed} keeps changing (hold such a value in a tensor, and change it in place)"
+            )
+
+    def admits(self, shape: Shape) -> bool:
+        """Count an evaluation, and say whether it is to be replayed."""
+        if shape not in self._compiled:
+            if len(self._compiled) >= MAX_PROGRAMS:
+                return False
+            if (seen := self._waiting.pop(shape, 0)) < self._warm_up * (len(self._compiled) + 1):
+                self._waiting[shape] = seen + 1
+                if len(self._waiting) > _MAX_COUNTED_SHAPES:
+                    del self._waiting[next(iter(self._waiting))]
+                return False
+            self._compiled.add(shape)
+        self.replays += 1
+        return True
+
+    def ready_program(self, shape: Shape) -> Program | None:
+        """The program for `shape`; None if the loss must be recorded first.
+
+        Now and then it is recorded again, in case it depends on something that is not watched.
+        """
+        if self.replays in _EARLY_AUDITS or self.replays % _AUDIT_INTERVAL == 0:
+            return None
+        return self._programs.get(shape)
+
+    def record(self, shape: Shape, batch: Callable[[], Minibatch]) -> Program | Outputs:
+        """A program to run in place of this evaluation; failing that, the evaluation's outputs."""
+        recorder, outputs, obstacle = self._observe(batch())
+        if obstacle and self._just_loaded:
+            # In a new process, the first call may only have filled a cache.
+            recorder.undo()
+            self._forget()
+            recorder, outputs, obstacle = self._observe(batch())
+        self._just_loaded = False
+        program = self._programs.get(shape)
+        if not obstacle and program and not program.trace.same_as(recorder.trace):
+            obstacle = (
+                "it depends on a changing Python value that cannot be watched, and the latest "
+                "updates may have used an old one"
+            )
+        if obstacle:
+            self.give_up(obstacle)
+        if not self.enabled:
+            return outputs
+        recorder.undo()
+        if program is None:
+            program = Program(recorder.trace, self._objective.slots, self._scratch)
+            self._programs[shape] = program
+        return program
+
+    def _observe(self, batch: Minibatch) -> tuple[Recorder, Outputs, str | None]:
+        recorder = Recorder()
+        # If the loss raises, it may have left the watch half informed.
+        watch, programs = self._watch or Watch(self._objective.loss), self._programs
+        self._forget()
+        outputs = recorder.record(self._objective, batch, watch)
+        self._watch, self._programs = watch, programs
+        obstacle = recorder.obstacle or watch.side_effect()
+        if not programs and not obstacle:
+            saved, self._digest = self._digest, watch.digest()
+            if saved not in (None, self._digest):
+                self._count_change("a number that it reads")
+        return recorder, outputs, obstacle
+
+    def give_up(self, obstacle: str) -> None:
+        """Go on uncompiled for good, and say why."""
+        self._obstacle = obstacle
+        self._forget()
+        self._scratch.clear()
+        warnings.warn(
+            f"The {self._objective.name} cannot be compiled, because {obstacle}. Training goes "
+            "on uncompiled, which is slower; compile=False turns this warning off.",
+            FlowWarning,
+            stacklevel=2,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "obstacle": self._obstacle,
+            "waiting": list(self._waiting.items()),
+            "compiled": sorted(self._compiled, key=repr),
+            "replays": self.replays,
+            "changes": self._changes,
+            "digest": self._digest,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._obstacle = state["obstacle"]
+        self._waiting = dict(state["waiting"])
+        self._compiled = set(state["compiled"])
+        self.replays = state["replays"]
+        self._changes = state["changes"]
+        self._digest = state["digest"]
+        self._just_loaded = bool(self._waiting or self._compiled)
+        self._forget()
+
+
+def layout_of(columns: Columns, whole: bool) -> Shape:
+    """The columns' part of a `Shape`: with their lengths if they are used `whole`."""
+    skipped = 0 if whole else 1
+    return tuple([(name, c.dtype.char, c.shape[skipped:]) for name, c in columns.items()])
