@@ -1,0 +1,125 @@
+"""Batches on disk, as `.safetensors` or `.npz` files. Neither ever holds a pickle.
+
+A `SampleBatch` is one array per column, under the column's name. A `MultiAgentBatch` names its
+arrays `policy_id/column`, and has one more, `__env_steps__`.
+"""
+
+import glob
+import os
+import uuid
+import zipfile
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import quote, unquote
+
+import numpy as np
+import safetensors.numpy
+
+from flowrl.data.batch import Batch, MultiAgentBatch, SampleBatch
+from flowrl.errors import ConfigError, DataError
+
+_SUFFIXES = (".safetensors", ".npz")
+_ENV_STEPS = "__env_steps__"
+
+Arrays = dict[str, np.ndarray]
+
+
+def write_batch(path: str | os.PathLike[str], batch: Batch) -> None:
+    """Write `batch` in the format that the suffix names. The file appears whole or not at all."""
+    path = Path(path).expanduser()
+    write = _write_npz if _is_npz(path) else _write_safetensors
+    arrays = _to_arrays(batch)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            write(file, arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_batch(path: str | os.PathLike[str]) -> Batch:
+    """Read a file from `write_batch`, or any whose arrays are columns of equal length."""
+    path = Path(path).expanduser()
+    read = _read_npz if _is_npz(path) else safetensors.numpy.load_file
+    try:
+        return _from_arrays(read(path))
+    except Exception as error:  # Damage shows as any of a dozen errors from zip, zlib and numpy.
+        raise DataError(f"Cannot read a batch from {path}: {error}") from error
+
+
+def recording_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The recordings that `path` names, sorted: itself, those in that folder, or a glob's."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        candidates = [file for file in path.iterdir() if not file.name.startswith(".")]
+    elif path.exists():
+        candidates = [path]
+    else:
+        candidates = [Path(match) for match in glob.glob(str(path), recursive=True)]
+    files = sorted(file for file in candidates if file.suffix in _SUFFIXES and file.is_file())
+    if not files:
+        raise ConfigError(
+            f"There is no {' or '.join(_SUFFIXES)} recording at {path}. Give a file, a folder of "
+            "them, or a pattern such as demos/*.npz."
+        )
+    return files
+
+
+def _is_npz(path: Path) -> bool:
+    if path.suffix not in _SUFFIXES:
+        raise ConfigError(f"A recording's name ends in {' or '.join(_SUFFIXES)}, unlike {path}.")
+    return path.suffix == ".npz"
+
+
+def _to_arrays(batch: Batch) -> Arrays:
+    if isinstance(batch, SampleBatch):
+        arrays = batch.columns
+    elif isinstance(batch, MultiAgentBatch):
+        arrays = {_ENV_STEPS: np.array([batch.count])}
+        for policy_id, rows in batch.policy_batches.items():
+            arrays |= {f"{quote(policy_id, safe='')}/{name}": rows[name] for name in rows}
+    else:
+        raise DataError(f"Only a batch can be recorded, not a {type(batch).__name__}.")
+    for name, array in arrays.items():
+        if array.dtype.hasobject:
+            raise DataError(
+                f"Column {name!r} holds Python objects, which a recording cannot. Turn them into "
+                "numbers, or delete the column."
+            )
+    return arrays
+
+
+def _from_arrays(arrays: Arrays) -> Batch:
+    if _ENV_STEPS not in arrays:
+        return SampleBatch(arrays)
+    env_steps = arrays.pop(_ENV_STEPS).item()
+    policy_batches: dict[str, SampleBatch] = {}
+    for key, column in arrays.items():
+        policy_id, name = key.split("/", 1)
+        policy_batches.setdefault(unquote(policy_id), SampleBatch())[name] = column
+    return MultiAgentBatch(policy_batches, env_steps)
+
+
+def _write_safetensors(file: BinaryIO, arrays: Arrays) -> None:
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf":
+            raise DataError(f"Column {name!r} is {array.dtype}, which only an .npz file can hold.")
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    file.write(safetensors.numpy.save(contiguous))
+
+
+def _write_npz(file: BinaryIO, arrays: Arrays) -> None:
+    # `np.savez` takes names as keywords, so it would mistake a column called "file" for its own.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _read_npz(path: Path) -> Arrays:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        return dict(archive)
