@@ -15,6 +15,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from flowrl.runtime.recycling import copy_bytes
+
 CAPACITY = 256 * 1024 * 1024  # Address space only: memory is taken as it is first written.
 _COUNT = struct.Struct("Q")
 _START = mmap.PAGESIZE
@@ -61,7 +63,7 @@ class Arena:
         """Copy out the oldest message's buffers, and give their space back to the writer."""
         buffers = []
         for size in sizes:
-            buffers.append(np.frombuffer(self._memory, np.uint8, size, position).copy())
+            buffers.append(copy_bytes(self._memory, position, size))
             position += size
         self._messages_read += 1
         self._memory[: _COUNT.size].cast("Q")[0] = self._messages_read

@@ -10,6 +10,7 @@ from collections import deque
 import numpy as np
 
 from flowrl.runtime.arena import Arena
+from flowrl.runtime.recycling import copy_bytes
 from flowrl.runtime.serialization import Message
 
 # A frame is this header, the buffers' sizes, the pickle, and any buffers that found no room.
@@ -74,7 +75,7 @@ class Channel:
             return self._incoming.read(place, sizes)
         buffers = []
         for size in sizes:
-            buffers.append(np.frombuffer(self._received, np.uint8, size, position).copy())
+            buffers.append(copy_bytes(self._received, position, size))
             position += size
         return buffers
 

@@ -91,11 +91,12 @@ def _attributes_of(error: BaseException) -> dict[str, Any]:
 
 
 def _build(
-    summary: str, remote_traceback: str, kind: type[BaseException], attributes: dict[str, Any]
+    summary: str, remote_traceback: str, kind: Any, attributes: dict[str, Any]
 ) -> WorkerError:
     try:
         combined = _combined_with(kind)
-        error = combined.__new__(combined, *attributes.get("args", ()))
+        # `__base__` is the base that sets the memory layout; no other may allocate an instance.
+        error = combined.__base__.__new__(combined, *attributes.get("args", ()))
     except Exception:  # The type is final, or cannot be made from its `args`.
         error = RaisedInWorker()
     for name, value in attributes.items():
@@ -108,7 +109,7 @@ def _build(
 
 
 @functools.lru_cache(maxsize=256)
-def _combined_with(kind: type[BaseException]) -> type[RaisedInWorker]:
+def _combined_with(kind: type) -> Any:
     if not issubclass(kind, Exception) or issubclass(kind, _MISLEADING):
         return RaisedInWorker
     members = {"original_type": kind, "__module__": WorkerError.__module__}

@@ -28,29 +28,31 @@ STOP_S = 3.0
 _UNREAD = object()
 
 
+class SharedPlace(int):
+    """Stands in a call's arguments for the value, of this index, that travels beside the call."""
+
+
 class Server:
     """Builds a host and answers calls to it. Only `SystemExit` escapes."""
 
-    def __init__(self, name: str, construction: Message) -> None:
+    def __init__(self, name: str, construction: Message, *shared: Message) -> None:
         self._name = name
         self._host: Any = None
         self._failure: Message | None = None
         try:
-            factory, args = unpack(construction)
+            factory, args = _unpack_call(construction, shared)
             self._host = factory(*args)
         except SystemExit:
             raise
         except BaseException as error:
             self._failure = pack(Failure.of(error, name))
 
-    def answer(self, request: Message, shared: Sequence[tuple[int, Any]] = ()) -> Message:
-        """The reply to a call. `shared` holds arguments that came apart from it, by position."""
+    def answer(self, request: Message, *shared: Message) -> Message:
+        """The reply to a call. `shared` holds the values of its `SharedPlace` arguments."""
         if self._failure is not None:
             return self._failure
         try:
-            function, args = unpack(request)
-            for place, value in shared:
-                args = (*args[:place], value, *args[place + 1 :])
+            function, args = _unpack_call(request, shared)
             return _pack_result(function(self._host, *args))
         except SystemExit:
             raise
@@ -70,7 +72,8 @@ class RemoteFuture(Future):
         self._value: Any = _UNREAD
 
     def settle(self, reply: Message | WorkerError) -> None:
-        self._reply = reply
+        if self._reply is None:
+            self._reply = reply
 
     def ready(self) -> bool:
         return self._reply is not None
@@ -103,6 +106,13 @@ def close_host(host: Any, name: str) -> None:
 def exit_code_of(request: SystemExit) -> int:
     """The code that an interpreter would exit with."""
     return request.code if isinstance(request.code, int) else int(request.code is not None)
+
+
+def _unpack_call(call: Message, shared: Sequence[Message]) -> tuple[Any, Sequence[Any]]:
+    function, args = unpack(call)
+    if shared:
+        args = [unpack(shared[arg]) if type(arg) is SharedPlace else arg for arg in args]
+    return function, args
 
 
 def _pack_result(value: Any) -> Message:

@@ -44,6 +44,7 @@ class InlineActor(Actor):
     def __init__(self, factory: Callable[..., Any], args: tuple[Any, ...], name: str) -> None:
         self.name = name
         self._lock = threading.RLock()
+        self._refusal: WorkerError | None = None
         built = self._run(factory, *args)
         self._refusal = built.error
         self._host = None if built.error else built.outcome()
@@ -80,4 +81,5 @@ class InlineActor(Actor):
 
     def _end(self, death: ActorDied) -> None:
         self._host = None
-        self._refusal = death
+        if not isinstance(self._refusal, ActorDied):
+            self._refusal = death

@@ -19,6 +19,7 @@ import multiprocess
 from multiprocess import context, reduction, spawn
 
 from flowrl.runtime.hosting import ONE_THREAD
+from flowrl.runtime.serialization import import_path
 
 
 class _Interpreter(subprocess.Popen[bytes]):
@@ -54,6 +55,11 @@ class _Interpreter(subprocess.Popen[bytes]):
         finally:
             context.set_spawning_popen(None)
 
+    def wait(self, timeout: float | None = None) -> Any:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return super().wait(timeout)
+        return None
+
     def close(self) -> None:
         self._lifeline.close()
 
@@ -68,11 +74,6 @@ def _close_inherited_lifelines() -> None:
 
 
 os.register_at_fork(after_in_child=_close_inherited_lifelines)
-
-
-def import_path() -> list[str]:
-    """`sys.path` in a form that means the same in another process."""
-    return [os.path.abspath(entry) if entry in ("", ".") else entry for entry in sys.path]
 
 
 class ChildProcess(multiprocess.process.BaseProcess):

@@ -15,6 +15,7 @@ from typing import Any
 
 from multiprocess.util import Finalize
 
+from flowrl.errors import WorkerError
 from flowrl.runtime.actor import Actor, ActorDied, Backend, Future
 from flowrl.runtime.arena import create_arena
 from flowrl.runtime.channel import Channel, Outbox
@@ -36,8 +37,14 @@ class ProcessBackend(Backend):
 
     def start(self, factory: Callable[..., Any], *args: Any, name: str) -> Actor:
         construction = pack_call(factory, args, name)
-        with uninterrupted():
-            return ProcessActor(name, construction)
+        try:
+            with uninterrupted():
+                return ProcessActor(name, construction)
+        except OSError as error:
+            raise WorkerError(
+                f"Cannot start {name}: {error}. Use fewer workers, or raise the system's limits "
+                "on open files and processes (`ulimit -n`, `ulimit -u`)."
+            ) from error
 
 
 class ProcessActor(Actor):

@@ -4,11 +4,13 @@ import contextlib
 import functools
 import inspect
 import io
+import marshal
+import os
 import pickle
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -18,6 +20,7 @@ from flowrl.errors import ConfigError
 
 LARGE_BUFFER_BYTES = 16 * 1024
 _MAX_SEARCH_DEPTH = 12
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class Message(NamedTuple):
@@ -29,6 +32,8 @@ class Message(NamedTuple):
 
 def pack(value: Any) -> Message:
     """`value` as a message, whose buffers are views of its large arrays."""
+    if _is_plain(value):
+        return Message(pickle.dumps(value, 5))
     buffers: list[memoryview] = []
 
     def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -68,11 +73,26 @@ def unsendable(parts: dict[str, Any], direction: str, error: Exception) -> Confi
     )
 
 
+def import_path() -> list[str]:
+    """`sys.path` in a form that means the same in another process."""
+    return [os.path.abspath(entry) if entry in ("", ".") else entry for entry in sys.path]
+
+
+def _is_plain(value: Any) -> bool:
+    """A quick yes for the small values that `pickle` alone gets right, in a third of the time."""
+    kind = type(value)
+    if kind is tuple:
+        return len(value) <= 8 and all(map(_is_plain, value))
+    return kind in _ATOMS or (kind is FunctionType and _is_found_by_name(value))
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is np.ndarray:
             return _reduce_array(value)
+        if kind is CodeType:  # cloudpickle would drop the file name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
         if kind is not FunctionType and not issubclass(kind, type):
             return NotImplemented
         if _is_found_by_name(value):
@@ -80,8 +100,7 @@ class _Pickler(cloudpickle.Pickler):
         reduced = super().reducer_override(value)
         if kind is FunctionType or reduced is NotImplemented or len(reduced) < 6:
             return reduced
-        if value not in _copied_classes:
-            _original_classes.add(value)
+        _complete_classes.add(value)
         make, args, state, _, _, fill = reduced
         return make, args, (fill, state), None, None, _fill_class
 
@@ -92,23 +111,23 @@ def _reduce_array(array: np.ndarray) -> Any:
         array = array.copy()
     if array.dtype.kind in "biuf" and array.flags.c_contiguous and array.size:
         # Naming the dtype is several times faster than pickling it.
-        return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(array))
+        return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(array.data))
     return array.__reduce_ex__(5)
 
 
-_original_classes: weakref.WeakSet[type] = weakref.WeakSet()
-_copied_classes: weakref.WeakSet[type] = weakref.WeakSet()
+_complete_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def _fill_class(cls: type, filling: tuple[Callable[[type, Any], None], Any]) -> None:
-    """Give a class that came by value its members, unless it has merely come home.
+    """Give a class that came by value its members, unless this process has them already.
 
-    cloudpickle would replace the original's methods with copies that see copies of its globals.
+    cloudpickle would do it at each arrival, also when a class comes home: that resets its
+    attributes, and replaces its methods with copies that see copies of their globals.
     """
-    if cls not in _original_classes:
-        _copied_classes.add(cls)
+    if cls not in _complete_classes:
         fill, state = filling
         fill(cls, state)
+        _complete_classes.add(cls)
 
 
 def _is_found_by_name(definition: Any) -> bool:
@@ -119,10 +138,8 @@ def _is_found_by_name(definition: Any) -> bool:
     found = sys.modules.get(module)
     for name in definition.__qualname__.split("."):
         found = getattr(found, name, None)
-    return found is definition and not cloudpickle.list_registry_pickle_by_value() & {
-        module,
-        module.partition(".")[0],
-    }
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    return found is definition and not (by_value and module.startswith(tuple(by_value)))
 
 
 @functools.cache
@@ -185,9 +202,5 @@ def _parts_of(value: Any) -> Iterator[tuple[str, Any]]:
     else:
         members = getattr(value, "__dict__", {}).items()
         yield from ((f".{name}", item) for name, item in members if name != "_abc_impl")
-        if _is_defined_in_script(type(value)):
+        if not isinstance(value, type):
             yield f"class {type(value).__name__}", type(value)
-
-
-def _is_defined_in_script(cls: type) -> bool:
-    return not _is_found_by_name(cls) and cls.__module__ != "builtins"
