@@ -11,13 +11,9 @@ import numpy as np
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, by_policy
 from flowrl.errors import FlowWarning, WorkerError
 from flowrl.flow.resource import Resource
-from flowrl.replay.base import warn_of_unexpected_contents
-from flowrl.replay.multi_agent import (
-    MultiAgentReplayBuffer,
-    PriorityUpdates,
-    priority_updates,
-    require_batch,
-)
+from flowrl.replay.base import require_batch, warn_of_unexpected_contents
+from flowrl.replay.buffer import PriorityUpdates, priority_updates
+from flowrl.replay.multi_agent import MultiAgentReplayBuffer
 from flowrl.runtime.actor import Actor, ActorDied, Future
 from flowrl.runtime.backends import get_backend
 

@@ -2,11 +2,12 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from flowrl.errors import CheckpointError, FlowWarning, require_count
+from flowrl.data.batch import MultiAgentBatch, SampleBatch
+from flowrl.errors import CheckpointError, DataError, FlowWarning, require_count
 from flowrl.flow.resource import Resource
 
 
@@ -18,7 +19,7 @@ class Buffer(Resource, ABC):
     a checkpoint leaves its contents out, and it warms up again after a restore.
     """
 
-    kind = "buffer"
+    kind: Literal["buffer", "queue"] = "buffer"
     learning_starts = 0
     prioritized = False
 
@@ -82,3 +83,11 @@ def warn_of_unexpected_contents(state: dict[str, Any], expected: bool, buffer: s
     else:
         return
     warnings.warn(f"{buffer} {message}.", FlowWarning, stacklevel=3)
+
+
+def require_batch(batch: object) -> None:
+    if not isinstance(batch, (SampleBatch, MultiAgentBatch)):
+        raise DataError(
+            f"A replay buffer takes a SampleBatch or a MultiAgentBatch, not a "
+            f"{type(batch).__name__}."
+        )

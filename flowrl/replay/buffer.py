@@ -1,6 +1,7 @@
 """Replay of single steps or short sequences, uniform or prioritized."""
 
 import math
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -13,6 +14,8 @@ from flowrl.replay.base import Buffer
 from flowrl.replay.rows import ColumnType, layout_of
 from flowrl.replay.table import Table, TableSettings, saved_layout, stored_columns
 from flowrl.runtime.interrupts import uninterrupted
+
+PriorityUpdates = Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 
 class ReplayBuffer(Buffer):
@@ -89,9 +92,20 @@ class ReplayBuffer(Buffer):
         batch.source = self
         return batch
 
-    def update_priorities(self, indexes: np.ndarray, td_errors: np.ndarray) -> None:
-        """Set the priorities of the rows in a batch's `"batch_indexes"`, if they are still held."""
-        self._update_rows(DEFAULT_POLICY_ID, indexes, td_errors)
+    def update_priorities(
+        self,
+        indexes: np.ndarray | PriorityUpdates,
+        td_errors: np.ndarray | None = None,
+        policy_id: str = DEFAULT_POLICY_ID,
+    ) -> None:
+        """Set the priorities of the rows in a batch's `"batch_indexes"`, if they are still held.
+
+        Several policies' rows can be given at once, as `{policy_id: (indexes, td_errors)}`.
+        """
+        with uninterrupted():
+            for name, update in priority_updates(indexes, td_errors, policy_id).items():
+                if name in self._tables:
+                    self._tables[name].update_priorities(*update)
 
     def check_fits(self, observation_shape: tuple[int, ...], observation_dtype: Any) -> None:
         """Raise `ConfigError` if such observations alone would overfill memory."""
@@ -118,11 +132,6 @@ class ReplayBuffer(Buffer):
         table.add(rows)
         self._tables[policy_id] = table
 
-    def _update_rows(self, policy_id: str, indexes: np.ndarray, td_errors: np.ndarray) -> None:
-        if self.prioritized and policy_id in self._tables:
-            with uninterrupted():
-                self._tables[policy_id].update_priorities(indexes, td_errors)
-
     def _require_room(self, *layouts: list[ColumnType]) -> None:
         """Raise `ConfigError` unless memory can hold a full table for each of `layouts`."""
         require_memory(
@@ -140,6 +149,17 @@ class ReplayBuffer(Buffer):
         for name, table in tables.items():
             table.load_state_dict(states[name])
         self._tables = tables
+
+
+def priority_updates(
+    indexes: np.ndarray | PriorityUpdates, td_errors: np.ndarray | None, policy_id: str
+) -> PriorityUpdates:
+    """Either form of `update_priorities`' arguments as `{policy_id: (indexes, td_errors)}`."""
+    if isinstance(indexes, Mapping):
+        return indexes
+    if td_errors is None:
+        raise DataError("update_priorities needs the TD errors as well as the indexes.")
+    return {policy_id: (indexes, td_errors)}
 
 
 def _require_non_negative(name: str, value: float) -> float:

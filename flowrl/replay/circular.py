@@ -29,6 +29,8 @@ class CircularBuffer(Channel, Buffer):
     several threads.
     """
 
+    kind = "queue"
+
     def __init__(
         self,
         num_batches: int,

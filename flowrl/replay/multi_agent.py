@@ -1,16 +1,12 @@
 """Replay that keeps each policy's rows apart."""
 
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch, by_policy
-from flowrl.errors import DataError, require_count
+from flowrl.data.batch import Batch, MultiAgentBatch, by_policy
+from flowrl.errors import require_count
+from flowrl.replay.base import require_batch
 from flowrl.replay.buffer import ReplayBuffer
 from flowrl.runtime.interrupts import uninterrupted
-
-PriorityUpdates = Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 
 class MultiAgentReplayBuffer(ReplayBuffer):
@@ -45,16 +41,6 @@ class MultiAgentReplayBuffer(ReplayBuffer):
             rows.source = self
         return batch
 
-    def update_priorities(
-        self,
-        indexes: np.ndarray | PriorityUpdates,
-        td_errors: np.ndarray | None = None,
-        policy_id: str = DEFAULT_POLICY_ID,
-    ) -> None:
-        """Update one policy's rows, or several given as `{policy_id: (indexes, td_errors)}`."""
-        for name, update in priority_updates(indexes, td_errors, policy_id).items():
-            self._update_rows(name, *update)
-
     def remove_policy(self, policy_id: str) -> None:
         """Forget a policy's rows, if there are any."""
         self._tables.pop(policy_id, None)
@@ -69,22 +55,3 @@ class MultiAgentReplayBuffer(ReplayBuffer):
     def _set_contents(self, contents: dict[str, Any] | None) -> None:
         super()._set_contents(contents)
         self._multi_agent = contents is not None and contents["multi_agent"]
-
-
-def require_batch(batch: object) -> None:
-    if not isinstance(batch, (SampleBatch, MultiAgentBatch)):
-        raise DataError(
-            f"A replay buffer takes a SampleBatch or a MultiAgentBatch, not a "
-            f"{type(batch).__name__}."
-        )
-
-
-def priority_updates(
-    indexes: np.ndarray | PriorityUpdates, td_errors: np.ndarray | None, policy_id: str
-) -> PriorityUpdates:
-    """Either form of `update_priorities`' arguments as `{policy_id: (indexes, td_errors)}`."""
-    if isinstance(indexes, Mapping):
-        return indexes
-    if td_errors is None:
-        raise DataError("update_priorities needs the TD errors as well as the indexes.")
-    return {policy_id: (indexes, td_errors)}

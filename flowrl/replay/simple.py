@@ -4,8 +4,7 @@ from typing import Any
 
 from flowrl.data.batch import Batch
 from flowrl.errors import require_count
-from flowrl.replay.base import Buffer
-from flowrl.replay.multi_agent import require_batch
+from flowrl.replay.base import Buffer, require_batch
 
 
 class SimpleReplayBuffer(Buffer):

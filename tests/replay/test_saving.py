@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
+from flowrl.checkpoint.store import read_checkpoint, write_checkpoint
 from flowrl.data.batch import MultiAgentBatch, by_policy
 from flowrl.errors import CheckpointError, FlowWarning
 from flowrl.replay.actor import ReplayActor
@@ -43,19 +44,18 @@ def run(steps):
         parts = by_policy(buffer.sample() if buffer.kind == "queue" else buffer.replay())
         if buffer.prioritized:
             for policy_id, rows in parts.items():
-                policy = {} if type(buffer) is ReplayBuffer else {"policy_id": policy_id}
-                buffer.update_priorities(rows["batch_indexes"], rows["n"] % 7 / 3, **policy)
+                buffer.update_priorities(rows["batch_indexes"], rows["n"] % 7 / 3, policy_id)
         return parts
 
     return lambda buffer, rounds: [one_round(buffer, number) for number in rounds]
 
 
 @pytest.mark.parametrize("saved_after", [0, 1, 5])
-def test_a_restored_buffer_continues_bit_for_bit(make, run, saved_after):
+def test_a_restored_buffer_continues_bit_for_bit(make, run, saved_after, tmp_path):
     original, restored = make(seed=0), make()
     run(original, range(saved_after))
     run(restored, range(20, 22))
-    state = original.state_dict()
+    state = read_checkpoint(write_checkpoint(tmp_path, original.state_dict()))
     untouched = copy.deepcopy(state)
     restored.load_state_dict(state)
     restored.offer_seed(5)
