@@ -105,13 +105,15 @@ class RayFuture(RemoteFuture):
 
     def __init__(self, actor: RayActor) -> None:
         super().__init__(actor)
-        self._sleepers = actor.link.sleepers
+        self._link = actor.link
 
     def done(self) -> bool:
+        if not self.ready():
+            self._link.notice_shutdown()
         return self.ready()
 
     def fileno(self) -> int:
-        return self._sleepers.join(self).fileno()
+        return self._link.sleepers.join(self).fileno()
 
 
 class _Link:
@@ -147,14 +149,17 @@ class _Link:
 
     def send(self, arguments: list[Any], future: RayFuture) -> None:
         with uninterrupted():
-            if not ray.is_initialized():
-                self.kill("ended when Ray was shut down")
+            self.notice_shutdown()
             if self._death is None:
                 reference = self._answer.remote(*arguments)
                 self._unanswered[reference] = weakref.ref(future)
                 reference.future().add_done_callback(functools.partial(self._on_reply, reference))
             if self._death is not None:
                 future.settle(self._death)
+
+    def notice_shutdown(self) -> None:
+        if not ray.is_initialized():
+            self.kill("ended when Ray was shut down")
 
     def request_stop(self) -> None:
         if self._closing is None and self._death is None and ray.is_initialized():

@@ -172,6 +172,7 @@ def test_stop_serves_earlier_calls_and_closes_the_host_once(backend, launch, tmp
     actor = launch(backend, Closable, tmp_path / "log")
     actor.call(id).result(PATIENCE)
     last = actor.call(lambda host: host.path.write_text("called, "))
+    actor.call(lambda host: time.sleep(0.1))
     actor.stop()
     actor.stop()
     assert (tmp_path / "log").read_text() == "called, closed"

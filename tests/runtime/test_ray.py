@@ -139,7 +139,7 @@ def test_an_address_with_no_ray_behind_it_is_refused(unattached, monkeypatch):
 def test_a_script_attaches_by_address_and_never_starts_a_cluster(ray_cluster, run_script):
     finished = run_script(
         """
-        import signal
+        import signal, time
         import ray
         from flowrl.runtime.actor import ActorDied
         from flowrl.runtime.backends import get_backend
@@ -149,14 +149,16 @@ def test_a_script_attaches_by_address_and_never_starts_a_cluster(ray_cluster, ru
         actor = get_backend("ray").start(lambda: 7, name="seven")
         assert actor.call(lambda host: host * FACTOR).result(60) == 42
         assert signal.getsignal(signal.SIGTERM) is print
+        pending = actor.call(lambda host: time.sleep(600))
         ray.shutdown()
-        try:
-            actor.call(id).result(0)
-        except ActorDied as error:
-            print(error)
+        for future in (pending, actor.call(id)):
+            try:
+                future.result(0)
+            except ActorDied as error:
+                print(error)
         actor.stop()
         assert not ray.is_initialized()
         """,
         env={"RAY_ADDRESS": ray_cluster.address},
     )
-    assert "seven ended when Ray was shut down" in finished.stdout
+    assert finished.stdout.count("seven ") == 2
