@@ -1,15 +1,20 @@
 """The steps that call a function on each item: `for_each`, `filter` and `combine`."""
 
+import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from flowrl.errors import FlowError, PlanError
+from flowrl.flow.held import Held
+from flowrl.flow.holdings import StateWatch, is_builtin
+from flowrl.flow.metrics import Metrics
 from flowrl.flow.node import Absorber, Node, Step
 from flowrl.flow.operator import Gate, Operator, require_operator, settings_of, title_of, uses_of
-from flowrl.flow.resource import Use
+from flowrl.flow.resource import Resource, Use
 from flowrl.flow.signals import AGAIN, PATIENCE, Signal, starved
 
 
@@ -21,15 +26,10 @@ class Call(Step):
         super().__init__(source)
         self.function = function
         self.operator = function if isinstance(function, Operator) else None
-        self.call = function
-        if self.operator is not None:
-            self.operator.metrics = self.metrics
-            self.call = self._call_operator
-
-    def _call_operator(self, item: Any) -> Any:
-        operator: Any = self.operator
-        operator.metrics = self.metrics  # One operator may serve several unconnected plans.
-        return operator(item)
+        self.call = function if self.operator is None else _bound(self.operator, self.metrics)
+        self._keeper = _state_keeper(function)
+        self._uses: list[Use] | None = None
+        self._watch: StateWatch | None = None
 
     def failure(self, error: Exception, item: Any) -> Exception:
         """What to raise when the function failed on `item`."""
@@ -54,7 +54,8 @@ class Call(Step):
         return settings_of(self.function)
 
     def uses(self) -> Iterable[Use]:
-        return uses_of(self.function)
+        # Settled by the first pull, so that a checkpoint fits the same plan newly built.
+        return uses_of(self.function) if self._uses is None else self._uses
 
     def source_actor(self) -> Any:
         return self.source.source_actor()
@@ -68,11 +69,16 @@ class Call(Step):
             self.operator.branch = branch
             if "rng" not in vars(self.operator):
                 self.operator._plan_seed = seed
+        self._uses = list(uses_of(self.function))
+        owner = getattr(self.function, "__self__", self.function)
+        if self._keeper is None and not (is_builtin(type(owner)) or isinstance(owner, Resource)):
+            is_saved = functools.partial(_is_saved, self.operator, self.metrics)
+            self._watch = StateWatch(self.function, is_saved)
 
     def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = {}
-        if self._has_state():
-            state["operator"] = self.function.state_dict()  # type: ignore[attr-defined]
+        state = super().state_dict()
+        if self._keeper is not None:
+            state["operator"] = self._keeper.state_dict()
         if self.operator is not None:
             rng = vars(self.operator).get("rng")
             if isinstance(rng, np.random.Generator):
@@ -82,13 +88,19 @@ class Call(Step):
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if "operator" in state and self._has_state():
-            self.function.load_state_dict(state["operator"])  # type: ignore[attr-defined]
+        super().load_state_dict(state)
+        if "operator" in state and self._keeper is not None:
+            self._keeper.load_state_dict(state["operator"])
         if "rng" in state and self.operator is not None:
             self.operator.rng.bit_generator.state = state["rng"]
 
-    def _has_state(self) -> bool:
-        return hasattr(self.function, "state_dict") and hasattr(self.function, "load_state_dict")
+    def unsaved(self) -> str | None:
+        if self._watch is None or not (changed := self._watch.changed()):
+            return None
+        return (
+            f"its {', '.join(changed)}. To keep that, use an Operator that defines state_dict() "
+            "and load_state_dict(state)"
+        )
 
     def release(self) -> None:
         if self.operator is not None:
@@ -178,7 +190,7 @@ class Combine(Call, Absorber):
         return f"returned {got}, not a list. Return a list of items, or use for_each."
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"outputs": list(self.outputs)}
+        return super().state_dict() | {"outputs": Held(self.outputs)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
@@ -197,6 +209,46 @@ class Flatten(Combine):
 
     def _complaint(self, outputs: Any) -> str:
         return f"needs a stream of lists, but {self.source.name} gave a {type(outputs).__name__}."
+
+
+def _bound(operator: Operator, metrics: Metrics) -> Callable[[Any], Any]:
+    """Calls `operator` with `metrics` as its own: it may serve several unconnected plans."""
+    operator.metrics = metrics
+    method = operator.__call__
+
+    def call(item: Any) -> Any:
+        operator.metrics = metrics
+        return method(item)
+
+    return call
+
+
+def _state_keeper(function: Any) -> Any:
+    """The object whose `state_dict` holds the function's state, if there is one."""
+    if isinstance(function, MethodType):
+        function = function.__self__
+        if _belongs_to_flowrl(function):
+            return None
+    for name in ("state_dict", "load_state_dict"):
+        if getattr(type(function), name, None) in (None, getattr(Operator, name)):
+            return None
+    return function
+
+
+def _is_saved(operator: Operator | None, metrics: Metrics, value: Any) -> bool:
+    """Whether a checkpoint holds `value` even though the function that refers to it does not."""
+    rng = vars(operator).get("rng") if operator is not None else None
+    if value is rng:
+        return isinstance(rng, np.random.Generator)
+    tables = (metrics.counters, metrics.timers, metrics.info)
+    return _belongs_to_flowrl(value) or any(value is table for table in tables)
+
+
+def _belongs_to_flowrl(value: Any) -> bool:
+    """Whether it is a buffer, a policy or the like, or an operator that saves itself."""
+    if isinstance(value, Operator):
+        return _state_keeper(value) is not None
+    return any(map(is_builtin, type(value).__mro__))
 
 
 def _is_list(outputs: Any) -> bool:

@@ -1,5 +1,6 @@
 """Running a graph from its root: checking and seeding it, then pulling and sleeping."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,21 +29,14 @@ def prepare(root: Node, seed: int | None = None) -> None:
     streams = np.random.SeedSequence(seed, spawn_key=[_PLAN_STREAM])
     branches = _branch_names(nodes)
     for node, stream in zip(nodes, streams.spawn(len(nodes)), strict=True):
+        node.in_branch |= node in branches
         if not node.prepared:
             node.prepare(stream, branches.get(node))
             node.prepared = True
     for resource, stream in zip(resources, streams.spawn(len(resources)), strict=True):
-        resource.offer_seed(int(stream.generate_state(1)[0]))
-
-
-def settle(root: Node, signal: Signal) -> Any:
-    """Go on from `signal` until `root` gives an item or `DONE`."""
-    item: Any = signal
-    while type(item) is Signal and item is not DONE:
-        if item is not AGAIN:
-            sleep(item)
-        item = root.pull()
-    return item
+        if not resource.seed_offered:
+            resource.offer_seed(int(stream.generate_state(1)[0]))
+            resource.seed_offered = True
 
 
 def sleep(signal: Signal) -> None:
@@ -51,6 +45,16 @@ def sleep(signal: Signal) -> None:
         waits = "".join(f"\n  {node}, waits for {reason}." for node, reason in signal.reasons)
         raise PlanError(f"The plan has stalled, as no branch can ever move:{waits}")
     wait(signal.waitables)
+
+
+def settle(root: Node, signal: Signal, sleep: Callable[[Signal], None] = sleep) -> Any:
+    """Go on from `signal` until `root` gives an item or `DONE`."""
+    item: Any = signal
+    while type(item) is Signal and item is not DONE:
+        if item is not AGAIN:
+            sleep(item)
+        item = root.pull()
+    return item
 
 
 def _branch_names(nodes: list[Node]) -> dict[Node, str | None]:

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Any
 
+from flowrl.flow.held import Held
 from flowrl.flow.items import private_copy
 from flowrl.flow.node import Node, Step
 from flowrl.flow.signals import Signal, starved
@@ -44,17 +45,16 @@ class Copy(Step):
         return {"copy": self.index}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"unread": list(self.unread)}
+        return {"unread": Held(self.unread)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.unread = deque(state["unread"])
 
-    def close(self) -> None:
-        """The source stays open for the other readers."""
-        if self in self.readers:
-            self.readers.remove(self)
+    def release(self) -> None:
+        self.readers.remove(self)
         self.unread.clear()
-        if self.readers:
-            self.pull = self._refuse  # type: ignore[method-assign]
-        else:
-            super().close()
+
+    def _let_go(self, source: Node) -> None:
+        """The source stays open for the other readers."""
+        if not self.readers:
+            source.close()

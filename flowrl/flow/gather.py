@@ -1,15 +1,18 @@
 """The sources that bring the items of a `ParallelIterator` home."""
 
 import contextlib
+import itertools
+import weakref
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from flowrl.errors import FlowError, require_count
+from flowrl.errors import CheckpointError, FlowError, require_count
 from flowrl.flow import shards
+from flowrl.flow.held import Held
 from flowrl.flow.node import Node
 from flowrl.flow.operator import title_of
 from flowrl.flow.resource import Use
@@ -56,6 +59,8 @@ class Gather(Node):
     def open(self) -> list[Lane]:
         if not self.lanes:
             lanes = [Lane(shard) for shard in self.group.open_shards()]
+            self._close_shards = weakref.finalize(self, self.group.close_shards)
+            self._close_shards.atexit = False
             seeds = self._seeds.generate_state(len(lanes)).tolist()
             try:
                 opened = [
@@ -86,7 +91,7 @@ class Gather(Node):
             lane.shard.uninstall(self._id)
             with contextlib.suppress(FlowError):  # The workers may have been stopped first.
                 lane.shard.submit(shards.close_stream, self._id)
-        self.group.close_shards()
+        self._close_shards()
 
     @property
     def endless(self) -> bool:
@@ -99,38 +104,65 @@ class Gather(Node):
         return [Use(self.group, "reads")]
 
     def remote_steps(self) -> list[str]:
-        return [self.group.source_name] + [
-            f"{verb}({', '.join(title_of(arg) if callable(arg) else repr(arg) for arg in args)})"
-            for verb, args in self.steps
-        ]
+        return [self.group.source_name, *self.step_texts()]
+
+    def step_texts(self, with_sizes: bool = True) -> list[str]:
+        def text(argument: Any) -> str:
+            return title_of(argument) if callable(argument) else repr(argument) * with_sizes
+
+        return [f"{verb}({', '.join(map(text, args))})" for verb, args in self.steps]
+
+    def ask(self, lane: Lane, function: Callable[..., Any], *args: Any) -> Any:
+        """What `function(host, stream_id, *args)` returns on the lane's shard."""
+        return lane.shard.submit(function, self._id, *args).result()
 
     @property
     def _waits_to_save(self) -> bool:
         """Fixed items must not be lost. A rollout in flight may be, as its worker could hang."""
         return isinstance(self.group, shards.ItemShards)
 
+    def _can_ask(self, lane: Lane) -> bool:
+        return self._waits_to_save or (bool(self.steps) and not lane.requests)
+
     def unsaved(self) -> str | None:
-        in_flight = any(lane.requests for lane in self.lanes)
-        return "the batches in flight" if in_flight and not self._waits_to_save else None
+        omissions = []
+        for lane in self.lanes:
+            if lane.requests and not self._waits_to_save:
+                omissions.append("the batches in flight")
+            if self._can_ask(lane):
+                omissions += self.ask(lane, shards.stream_unsaved)
+        return "; ".join(dict.fromkeys(omissions)) or None
 
     def state_dict(self) -> dict[str, Any]:
         return {"lanes": [self._lane_state(lane) for lane in self.lanes]}
 
     def _lane_state(self, lane: Lane) -> dict[str, Any]:
-        while lane.requests and self._waits_to_save:
-            lane.receive()
-        state: dict[str, Any] = {"arrived": list(lane.arrived), "ended": lane.ended}
-        if self._waits_to_save or (self.steps and not lane.requests):
-            state["stream"] = lane.shard.submit(shards.stream_state, self._id).result()
+        items = Held(lane.arrived)
+        for reply in lane.requests if self._waits_to_save else ():
+            with contextlib.suppress(FlowError):  # The pull that takes it in will raise it.
+                if type(item := reply.result()) is not Signal:
+                    items.append(item)
+        state = {"arrived": items, "ended": lane.ended}
+        if self._can_ask(lane):
+            state["stream"] = self.ask(lane, shards.stream_state)
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.release()
-        if state["lanes"]:
-            for lane, saved in zip(self.open(), state["lanes"], strict=False):
-                lane.arrived, lane.ended = deque(saved["arrived"]), saved["ended"]
-                if "stream" in saved:
-                    lane.shard.submit(shards.load_stream_state, self._id, saved["stream"]).result()
+        if not state["lanes"]:
+            self.release()
+            return
+        lanes = self.open()
+        if self._waits_to_save and len(lanes) != len(state["lanes"]):
+            raise CheckpointError(
+                f"{self}, deals its items to {len(lanes)} shards, but the checkpoint is of "
+                f"{len(state['lanes'])}."
+            )
+        for lane, saved in itertools.zip_longest(lanes, state["lanes"][: len(lanes)]):
+            saved = saved or {"arrived": [], "ended": False}  # There are more workers now.
+            lane.requests.clear()
+            lane.arrived, lane.ended = deque(saved["arrived"]), saved["ended"]
+            if "stream" in saved:
+                self.ask(lane, shards.load_stream_state, saved["stream"])
 
 
 class GatherRounds(Gather):
@@ -146,14 +178,16 @@ class GatherRounds(Gather):
     def complete_round(self) -> Signal | None:
         """None once every shard that has not ended has an item waiting."""
         lanes = self.lanes or self.open()
-        while behind := [lane for lane in lanes if not (lane.arrived or lane.ended)]:
-            for lane in behind:
-                if not lane.requests:
-                    self.request(lane)
-            if busy := [lane.requests[0] for lane in behind if not lane.requests[0].done()]:
-                return self.wait_for(busy)
-            for lane in behind:  # In shard order, whichever finished first, so that runs repeat.
-                lane.receive()
+        behind = [lane for lane in lanes if not (lane.arrived or lane.ended)]
+        for lane in behind:
+            if not lane.requests:
+                self.request(lane)
+        if busy := [lane.requests[0] for lane in behind if not lane.requests[0].done()]:
+            return self.wait_for(busy)
+        for lane in behind:  # In shard order, whichever finished first, so that runs repeat.
+            lane.receive()
+        if not all(lane.arrived or lane.ended for lane in behind):
+            return AGAIN  # A filter on the workers keeps rejecting.
         return None if any(lane.arrived for lane in lanes) else DONE
 
 
@@ -164,21 +198,26 @@ class GatherSync(GatherRounds):
 
     def __init__(self, group: ShardGroup, steps: Sequence[RemoteStep]) -> None:
         super().__init__(group, steps)
-        self.undelivered = 0
+        self.delivering = False  # Whether the items that have arrived are of a complete round.
 
     def pull(self) -> Any:
-        if not self.undelivered:
+        while True:
+            if self.delivering:
+                for lane in self.lanes:
+                    if lane.arrived:
+                        self.last_shard = lane.shard
+                        return lane.arrived.popleft()
+                self.delivering = False
             if signal := self.complete_round():
                 return signal
-            self.undelivered = sum(bool(lane.arrived) for lane in self.lanes)
-        lane = next(lane for lane in self.lanes if lane.arrived)
-        self.undelivered -= 1
-        self.last_shard = lane.shard
-        return lane.arrived.popleft()
+            self.delivering = True
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"delivering": self.delivering}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.undelivered = sum(bool(lane.arrived) for lane in self.lanes)
+        self.delivering = state["delivering"]
 
 
 class GatherAsync(Gather):
@@ -213,3 +252,10 @@ class GatherAsync(Gather):
 
     def settings(self) -> dict[str, Any]:
         return {"num_async": self.num_async}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"next": self._next}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._next = state["next"]

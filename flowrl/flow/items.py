@@ -3,10 +3,13 @@
 import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sized
+from types import GeneratorType
 from typing import Any
 
 from flowrl.errors import CheckpointError, PlanArgumentError, PlanError
+from flowrl.flow.holdings import discovered_uses
 from flowrl.flow.node import Node
+from flowrl.flow.resource import Use
 from flowrl.flow.signals import DONE
 
 _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
@@ -27,13 +30,15 @@ class Items(Node):
         self.items = items
         self.repeat = repeat
         self.position = 0
-        self._iterator: Iterator[Any] | None = None
+        self._target: int | None = 0  # The position to go to before the next item.
+        self._iterator: Iterator[Any] = iter(())
+        self._uses = discovered_uses(items) if isinstance(items, GeneratorType) else []
         self._failure: BaseException | None = None
 
     def pull(self) -> Any:
         try:
-            if self._iterator is None:
-                self._iterator = self._start()
+            if self._target is not None:
+                self._seek(self._target)
             item = next(self._iterator, DONE)
         except BaseException as error:
             self._failure = self._failure or error
@@ -43,15 +48,12 @@ class Items(Node):
         if item is DONE:
             if self._failure is not None:  # A generator that raised looks just like a spent one.
                 raise PlanError(
-                    f"{self} cannot go on after its earlier {self._failure!r}."
+                    f"{self}, cannot go on after its earlier {self._failure!r}."
                 ) from self._failure
             return DONE
         self._failure = None
         self.position += 1
         return private_copy(item) if self.repeat else item
-
-    def _start(self) -> Iterator[Any]:
-        return itertools.cycle(self.items) if self.repeat else iter(self.items)
 
     @property
     def title(self) -> str:
@@ -65,18 +67,31 @@ class Items(Node):
     def endless(self) -> bool:
         return self.repeat or isinstance(self.items, itertools.count | itertools.cycle)
 
+    def uses(self) -> Iterable[Use]:
+        return self._uses
+
+    def unsaved(self) -> str | None:
+        return "the position and local variables of its generator" if self._uses else None
+
     def state_dict(self) -> dict[str, Any]:
-        return {"position": self.position}
+        return {"position": self.position if self._target is None else self._target}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        target = state["position"]
-        if target < self.position:
-            if isinstance(self.items, Iterator):
-                raise CheckpointError(f"{self} reads an iterator, which cannot go back.")
-            self._iterator, self.position = None, 0
-        self._iterator = self._iterator or self._start()
+        """It moves only when next pulled, as an iterator that has moved cannot be put back."""
+        if self._uses:  # To replay such a generator would be to sample or train again.
+            return
+        if state["position"] < self.position and isinstance(self.items, Iterator):
+            raise CheckpointError(
+                f"{self}, reads an iterator, which cannot go back. Restore a newly built plan."
+            )
+        self._target = state["position"]
+
+    def _seek(self, target: int) -> None:
+        if not (self.position and isinstance(self.items, Iterator)):
+            self._iterator = itertools.cycle(self.items) if self.repeat else iter(self.items)
+            self.position, self._failure = 0, None
         skip = target - self.position
         if self.repeat and isinstance(self.items, Sized) and len(self.items):
             skip %= len(self.items)
         next(itertools.islice(self._iterator, skip, skip), None)
-        self.position = target
+        self.position, self._target = target, None

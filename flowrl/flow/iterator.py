@@ -1,11 +1,13 @@
 """`LocalIterator`, the stream that every plan is, and the functions that join and start streams."""
 
 import itertools
+import os
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-from flowrl.errors import PlanArgumentError, require_count
+from flowrl.errors import CheckpointError, PlanArgumentError, require_count
 from flowrl.flow import calls, driver, queues, regroup
 from flowrl.flow.duplicate import Copy
 from flowrl.flow.items import Items
@@ -47,17 +49,32 @@ class LocalIterator(Generic[T]):
 
     def __next__(self) -> T:
         if not self._started:
-            self.check()
-            driver.prepare(self.node)
-            self._started = True
+            self._start()
         item = self.node.pull()
         if type(item) is Signal and (item := driver.settle(self.node, item)) is DONE:
             raise StopIteration
         return item
 
     def take(self, n: int) -> list[T]:
-        """The next `n` items, or fewer if the stream ends."""
-        return list(itertools.islice(self, require_count("take's n", n, minimum=0)))
+        """The next `n` items, or fewer if the stream ends.
+
+        An exception or Ctrl-C that cuts it short has the items so far as its `taken`.
+        """
+        items = itertools.islice(self, require_count("take's n", n, minimum=0))
+        taken: list[T] = []
+        try:
+            taken.extend(items)
+        except BaseException as error:
+            vars(error)["taken"] = taken
+            if taken:
+                error.add_note(f"take({n}) had got {len(taken)}: see this exception's `taken`.")
+            raise
+        return taken
+
+    def _start(self) -> None:
+        self.check()
+        driver.prepare(self.node)
+        self._started = True
 
     def close(self) -> None:
         """End the threads and processes that the plan itself started."""
@@ -133,6 +150,23 @@ class LocalIterator(Generic[T]):
     def check(self) -> None:
         """Raise `PlanError` if the plan is wired wrongly. The first pull does this by itself."""
         driver.check(self.node)
+
+    def save(self, directory: str | os.PathLike[str]) -> Path:
+        """Checkpoint every operator, and the workers, buffers and queues that the plan uses."""
+        from flowrl.checkpoint.store import write_checkpoint
+        from flowrl.flow.saving import plan_state
+
+        return write_checkpoint(directory, {"plan": plan_state(self.node)})
+
+    def restore(self, directory: str | os.PathLike[str]) -> None:
+        """Go on from a checkpoint of the same plan, or raise `CheckpointError` and stay as is."""
+        from flowrl.checkpoint.store import read_checkpoint
+        from flowrl.flow.saving import load_plan_state
+
+        state = read_checkpoint(directory)
+        if "plan" not in state:
+            raise CheckpointError(f"The checkpoint in {directory} holds no plan.")
+        load_plan_state(self.node, state["plan"])
 
 
 def Concurrently(

@@ -4,6 +4,8 @@ import time
 from collections import defaultdict
 from typing import Any, Self
 
+from flowrl.flow.held import Held
+
 
 class Timer:
     """Adds up the seconds spent in `with timer:` blocks."""
@@ -70,7 +72,7 @@ class Metrics:
         return {
             "counters": dict(self.counters),
             "timers": {name: [timer.total, timer.count] for name, timer in self.timers.items()},
-            "info": self.info,
+            "info": Held(self.info.items()),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

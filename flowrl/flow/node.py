@@ -1,5 +1,6 @@
 """The nodes that a plan is a graph of, and walks over that graph."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,8 @@ class Node:
         self.given_name: str | None = None
         self.origin = _calling_line()
         self.prepared = False
+        self.in_branch = False  # Whether a join further on takes turns between it and others.
+        self.closed = False
         self.metrics: Metrics = inputs[0].metrics if inputs else Metrics()
         for other in inputs[1:]:
             self.metrics.join(other.metrics)
@@ -93,22 +96,28 @@ class Node:
 
     def close(self) -> None:
         """Release this node and all that it pulls from."""
-        self.pull = self._refuse  # type: ignore[method-assign]
-        self.release()
-        for node in self.inputs:
-            node.close()
+        if not self.closed:
+            self.closed = True
+            self.pull = self._refuse  # type: ignore[method-assign]
+            with contextlib.ExitStack() as stack:  # One failure must leave nothing else running.
+                for node in reversed(self.inputs):
+                    stack.callback(self._let_go, node)
+                self.release()
+
+    def _let_go(self, source: "Node") -> None:
+        source.close()
 
     def blame(self, error: Exception) -> Exception:
         """The exception to raise for `error`, which came from user code that this node ran."""
         if isinstance(error, StopIteration):  # It would pass for the end of the stream.
-            wrapped = PlanError(f"{self} raised StopIteration. Is it reading a spent iterator?")
+            wrapped = PlanError(f"{self}, raised StopIteration. Is it reading a spent iterator?")
             wrapped.__cause__ = error
             return wrapped
         error.add_note(f"in {self}")
         return error
 
     def _refuse(self) -> NoReturn:
-        raise PlanError(f"{self} is closed, and cannot be pulled again.")
+        raise PlanError(f"{self}, is closed, and cannot be pulled again.")
 
     def __str__(self) -> str:
         name = self.name if self.verb in ("source", self.name) else f"{self.verb}({self.name})"
@@ -144,6 +153,12 @@ class Absorber(Step):
         self.absorbed = 0
         return AGAIN
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"absorbed": self.absorbed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.absorbed = state.get("absorbed", 0)
+
 
 def walk(root: Node) -> list[Node]:
     """Every node of a plan once, each after its inputs, in an order fixed by the plan's shape."""
@@ -159,7 +174,7 @@ def walk(root: Node) -> list[Node]:
     return list(order)
 
 
-def resources_of(nodes: Iterable[Node]) -> list[Resource]:
+def resources_of(nodes: Iterable[Node | Resource]) -> list[Resource]:
     """Every resource that `nodes` use, directly or through another, once, in order of first use."""
     found: dict[int, Resource] = {}
 

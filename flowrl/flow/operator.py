@@ -1,17 +1,16 @@
 """The base class of operators, and what a plan can find out about any callable."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
-from types import CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from flowrl.errors import PlanArgumentError
+from flowrl.flow.holdings import discovered_uses
 from flowrl.flow.metrics import Metrics
-from flowrl.flow.resource import Resource, Use
+from flowrl.flow.resource import Use
 
 if TYPE_CHECKING:
     from flowrl.flow.node import Node
@@ -45,7 +44,7 @@ class Operator:
 
     def uses(self) -> Iterable[Use]:
         """The workers, buffers and queues that it uses. By default, those in its attributes."""
-        return _discovered_uses(self)
+        return discovered_uses(self)
 
     def check(self, node: "Node", plan: Sequence["Node"]) -> None:
         """Raise `PlanError` if it cannot work as `node` among the nodes of `plan`."""
@@ -119,54 +118,10 @@ def call_text(name: str, settings: dict[str, Any]) -> str:
 
 
 def uses_of(function: Any) -> Iterable[Use]:
-    return function.uses() if isinstance(function, Operator) else _discovered_uses(function)
+    return function.uses() if isinstance(function, Operator) else discovered_uses(function)
 
 
 def _is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return len(value) <= 8 and all(map(_is_plain, value))
     return isinstance(value, str | int | float)
-
-
-def _discovered_uses(function: Any) -> list[Use]:
-    """The resources that a callable can reach in a few steps, so that lambdas need declare none."""
-    seen = {id(function)}
-    frontier = [function]
-    uses = []
-    for _ in range(3):
-        reached = [value for holder in frontier for value in _held_by(holder)]
-        frontier = []
-        for value in reached:
-            if id(value) not in seen:
-                seen.add(id(value))
-                if isinstance(value, Resource):
-                    uses.append(Use(value, "uses"))
-                else:
-                    frontier.append(value)
-    return uses
-
-
-def _held_by(holder: Any) -> Iterator[Any]:
-    if isinstance(holder, FunctionType):
-        for cell in holder.__closure__ or ():
-            with contextlib.suppress(ValueError):  # Not assigned yet.
-                yield cell.cell_contents
-        yield from holder.__defaults__ or ()
-        names = _global_names(holder.__code__)
-        yield from (holder.__globals__[name] for name in names if name in holder.__globals__)
-    elif isinstance(holder, MethodType):
-        yield holder.__self__
-    elif isinstance(holder, functools.partial):
-        yield from (holder.func, *holder.args, *holder.keywords.values())
-    elif isinstance(holder, list | tuple | dict):
-        if len(holder) <= 256:  # Longer ones hold data.
-            yield from holder.values() if isinstance(holder, dict) else holder
-    elif not isinstance(holder, type | ModuleType):
-        yield from getattr(holder, "__dict__", {}).values()
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _global_names(constant)

@@ -2,10 +2,12 @@
 
 import contextlib
 import queue
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from flowrl.errors import PlanArgumentError
+from flowrl.flow.held import Held
 from flowrl.flow.metrics import Metrics
 from flowrl.flow.node import Node
 from flowrl.flow.operator import Operator
@@ -51,7 +53,7 @@ class QueueChannel(Channel):
 
     def state_dict(self) -> dict[str, Any]:
         with self.queue.mutex:
-            return {"items": list(self.queue.queue)}
+            return {"items": Held(self.queue.queue)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         with self.queue.mutex:
@@ -60,6 +62,7 @@ class QueueChannel(Channel):
             self.queue.unfinished_tasks = len(state["items"])
             self.queue.not_empty.notify_all()
             self.queue.not_full.notify_all()
+        self.ring()
 
 
 def as_channel(target: Any) -> Channel:
@@ -77,6 +80,7 @@ class Listener:
         self.channel = channel
         self.bell = Bell()
         channel.subscribe(self.bell)
+        self.close = weakref.finalize(self, channel.unsubscribe, self.bell)
 
     def put(self, item: Any, metrics: Metrics) -> bool:
         if self.channel.try_put(item, metrics):
@@ -89,9 +93,6 @@ class Listener:
             return self.channel.try_get(metrics)
         self.bell.clear()
         return self.channel.try_get(metrics)
-
-    def close(self) -> None:
-        self.channel.unsubscribe(self.bell)
 
 
 class Enqueue(Operator):
@@ -161,7 +162,7 @@ class Put(_QueueEnd):
         return self.source.source_actor()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"held": list(self.held)}
+        return {"held": Held(self.held)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.held = list(state["held"])

@@ -15,6 +15,7 @@ class Resource:
 
     kind: Literal["workers", "buffer", "queue", "thread"]
     seed: int | None = None
+    seed_offered = False  # Only the first plan offers one, so a restored generator stays.
 
     def describe(self) -> str:
         """One short line, such as `ReplayBuffer(capacity=50000)`."""
@@ -28,6 +29,10 @@ class Resource:
         """Current figures for results and dashboards."""
         return {}
 
+    def work_seconds(self) -> dict[str, float]:
+        """Seconds worked outside the graph so far, by kind of work, for profiles."""
+        return {}
+
     def offer_seed(self, seed: int) -> None:
         """Take the plan's seed, unless this has one of its own or has drawn already."""
 
@@ -36,6 +41,10 @@ class Resource:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go back to a `state_dict()`. Raises `CheckpointError` if it does not fit."""
+
+    def unsaved(self) -> str | None:
+        """What `state_dict` would leave out right now, if anything."""
+        return None
 
     def pause(self) -> None:
         """Stop changing in the background, so that a consistent state can be read or set."""

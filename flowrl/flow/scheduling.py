@@ -46,6 +46,8 @@ class Scheduler(Node):
 
     def pull(self) -> Any:
         waits: list[Signal] = []
+        if self.turn:  # What the round's earlier branches wait for is not in `waits`.
+            self._moved = True
         while True:
             branch = self.branches[self.turn]
             while branch.credit >= _WHOLE and not branch.ended:
@@ -94,6 +96,8 @@ class Scheduler(Node):
             self._silent_rounds = 0
             return None
         if self._finished():
+            for branch in self.branches:
+                branch.ended = True
             return DONE
         if moved:
             self._silent_rounds = (self._silent_rounds + 1) % PATIENCE

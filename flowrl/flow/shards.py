@@ -9,7 +9,7 @@ from flowrl.flow import driver
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.node import Node, walk
 from flowrl.flow.resource import Resource
-from flowrl.runtime.actor import Actor
+from flowrl.runtime.actor import Actor, stop_all
 from flowrl.runtime.backends import get_backend
 from flowrl.runtime.waiting import Waitable
 
@@ -73,8 +73,9 @@ class ItemShards(ShardGroup):
 
     def close_shards(self) -> None:
         self._readers -= 1
-        while self._shards and not self._readers:
-            self._shards.pop().actor.stop()
+        if not self._readers:
+            stopping, self._shards = self._shards, []
+            stop_all(shard.actor for shard in stopping)
 
     def describe(self) -> str:
         return f"{len(self.shares)} shards"
@@ -132,6 +133,11 @@ def close_stream(host: Any, stream_id: int) -> None:
 
 def stream_state(host: Any, stream_id: int) -> list[dict[str, Any]]:
     return [node.state_dict() for node in walk(host.streams[stream_id])]
+
+
+def stream_unsaved(host: Any, stream_id: int) -> list[str]:
+    nodes = walk(host.streams[stream_id])
+    return [f"of {node.name} on the workers, {part}" for node in nodes if (part := node.unsaved())]
 
 
 def load_stream_state(host: Any, stream_id: int, states: list[dict[str, Any]]) -> None:
