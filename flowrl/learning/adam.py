@@ -57,6 +57,10 @@ class FlatAdam:
         if self._has_buffers:
             self._good_buffers.copy_(self._buffers)
 
+    def restore_buffers(self) -> None:
+        """Take back what forward passes wrote since the last good step."""
+        self._buffers.copy_(self._good_buffers)
+
     def step(self, lr: float, loss: float) -> tuple[float, bool]:
         """Clip a gradient on the CPU and take a step, if it and `loss` are finite.
 
@@ -64,7 +68,7 @@ class FlatAdam:
         """
         norm = math.sqrt(self._gradient_array.dot(self._gradient_array))
         if not math.isfinite(norm + loss):
-            self._buffers.copy_(self._good_buffers)
+            self.restore_buffers()
             return norm, False
         if self._grad_clip is not None and (scale := self._grad_clip / (norm + 1e-6)) < 1:
             self._gradient_array *= scale

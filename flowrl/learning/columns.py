@@ -53,7 +53,7 @@ class Minibatch(MutableMapping[str, Tensor]):
         self._deleted.add(name)
 
     def __iter__(self) -> Iterator[str]:
-        numeric = [name for name in self.columns if self.columns[name].dtype in _TENSOR_TYPES]
+        numeric = [name for name in self.columns if is_numeric(self.columns[name])]
         return (name for name in dict.fromkeys([*numeric, *self._tensors]) if name in self)
 
     def __len__(self) -> int:
@@ -61,6 +61,10 @@ class Minibatch(MutableMapping[str, Tensor]):
 
     def copy(self) -> dict[str, Tensor]:
         return dict(self)
+
+
+def is_numeric(column: np.ndarray) -> bool:
+    return column.dtype in _TENSOR_TYPES
 
 
 def take(column: np.ndarray, rows: Rows) -> np.ndarray:
@@ -80,7 +84,7 @@ def cut_on_cpu(columns: Columns, rows: Rows, name: str) -> Tensor:
 
 def tensor_type(name: str, column: np.ndarray) -> torch.dtype:
     """The dtype that a loss sees a column in: its own, but float32 for float64."""
-    if column.dtype not in _TENSOR_TYPES:
+    if not is_numeric(column):
         raise DataError(f"The loss reads the column {name!r}, which holds {column.dtype} values.")
     return _TENSOR_TYPES[column.dtype]
 

@@ -1,5 +1,6 @@
 """The gradient of each minibatch of a call, by the plain path or the compiled one."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -27,6 +28,8 @@ class Evaluator:
         self.gradient = objective.gradient
         self.noise = Noise(seed, self.gradient.device)
         self.tracer = Tracer(objective, compile)
+        self.twins: list[dict[str, Any]] = []
+        """The states of its twins in other learners, which are saved with its own."""
         self._objective = objective
         self._transfer = None if self.gradient.is_cpu else Transfer(self.gradient.device)
 
@@ -92,8 +95,13 @@ class Evaluator:
         return outputs
 
     def state_dict(self) -> dict[str, Any]:
-        return {"noise": self.noise.state_dict(), "tracer": self.tracer.state_dict()}
+        return {
+            "noise": self.noise.state_dict(),
+            "tracer": self.tracer.state_dict(),
+            "twins": self.twins,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.noise.load_state_dict(state["noise"])
         self.tracer.load_state_dict(state["tracer"])
+        self.twins = copy.deepcopy(state["twins"])

@@ -90,10 +90,12 @@ class Update:
     def gradients(self, columns: Columns) -> tuple[np.ndarray, Result]:
         """The flat, unclipped gradient of the trained parameters, and the loss's outputs."""
         with uninterrupted(), np.errstate(all="ignore"):
+            self._adam.begin()
             (outputs,) = self.source.run(columns, checked_cuts(columns, None), lambda _: True)
             gradient = self._adam.gradient.to("cpu", copy=True).numpy()
             outputs[GRAD_NORM] = math.sqrt(gradient.dot(gradient))
         if not is_finite(outputs):
+            self._adam.restore_buffers()
             raise not_finite(self.name, outputs, columns, None)
         return gradient, outputs
 

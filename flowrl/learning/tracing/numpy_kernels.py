@@ -18,7 +18,8 @@ Steps = list[Callable[[], object]]
 Rule = Callable[..., Steps | None]
 
 _TYPES = (torch.float32, torch.int64, torch.uint8, torch.bool)
-_SMALL = 4096  # Elements up to which numpy's lower overhead outweighs torch's better loops.
+SMALL = 4096  # Elements up to which numpy's lower overhead outweighs torch's better loops.
+_SHORT_AXIS = 8
 _SMALL_PRODUCT = 1 << 19  # The same for matrix products, in multiplications.
 
 
@@ -47,10 +48,13 @@ def _operands(out: Tensor, *values: Any) -> list[np.ndarray] | None:
     """Small operands as arrays, if numpy promotes their types as torch does."""
     types = {value.dtype for value in values if isinstance(value, Tensor)}
     numbers = [value for value in values if not isinstance(value, Tensor)]
-    if out.numel() > _SMALL:
+    if out.numel() > SMALL:
         return None
-    if types - {torch.bool} == {torch.float32}:
-        return [_array(value, np.float32) for value in values]
+    if (types - {torch.bool} or {out.dtype}) == {torch.float32}:
+        # Booleans alone would be computed as booleans, or in half precision.
+        if numbers or torch.float32 in types:
+            return [_array(value, np.float32) for value in values]
+        return None
     if types == {torch.int64} and out.dtype != torch.float32 and float not in map(type, numbers):
         return [_array(value, np.int64) for value in values]
     if types == {torch.bool} == {out.dtype} and not numbers:
@@ -102,22 +106,30 @@ def _masked_fill(out: Tensor, value: Tensor, mask: Tensor, filler: Any) -> Steps
     return _where(out, mask, filler, value)
 
 
-def _copy(out: Tensor, value: Tensor, **layout: Any) -> Steps | None:
-    if out.numel() > _SMALL:
+def _copy(out: Tensor, value: Tensor, **layout: Any) -> Steps:
+    if out.numel() > SMALL:
         return [partial(out.copy_, value)]
     return [partial(out.numpy().__setitem__, ..., _array(value))]
 
 
+def _copy_in_place(out: Tensor, _: Tensor, value: Tensor, non_blocking: bool = False) -> Steps:
+    return _copy(out, value)
+
+
+def _zero(out: Tensor, *like: Any, **layout: Any) -> Steps:
+    return [partial(out.numpy().fill, 0)]
+
+
 def _concatenate(out: Tensor, parts: list[Tensor], dim: int = 0) -> Steps | None:
     slots = out.split([part.shape[dim] for part in parts], dim)
-    return [step for pair in zip(slots, parts, strict=True) for step in _copy(*pair) or ()]
+    return [step for pair in zip(slots, parts, strict=True) for step in _copy(*pair)]
 
 
 def _product(out: Tensor, left: Tensor, right: Tensor) -> Steps | None:
     inner = left.shape[1]
     if out.dtype != torch.float32 or not out.is_contiguous():
         return None
-    if out.numel() * inner > _SMALL_PRODUCT or (inner == 1 and out.numel() > _SMALL):
+    if out.numel() * inner > _SMALL_PRODUCT or (inner == 1 and out.numel() > SMALL):
         return None
     return [partial(left.numpy().dot, right.numpy(), out.numpy())]
 
@@ -138,7 +150,7 @@ def _sum(
         return None
     axes = sorted(axis % value.dim() for axis in dim or range(value.dim()))
     count = math.prod(value.shape[axis] for axis in axes)
-    if axes[-1] - axes[0] != len(axes) - 1 or count > _SMALL:
+    if axes[-1] - axes[0] != len(axes) - 1 or count > SMALL:
         return None
     ones, flat = torch.ones(count).numpy(), out.view(-1).numpy()
     if axes[-1] == value.dim() - 1:
@@ -150,6 +162,45 @@ def _mean(out: Tensor, value: Tensor, *args: Any, **options: Any) -> Steps | Non
     total = _sum(out, value, *args, **options)
     division = _RULES["div"](out, out, value.numel() // out.numel())
     return total and division and total + division
+
+
+def _largest(out: Tensor, value: Tensor, dim: Any = (), keepdim: bool = False) -> Steps | None:
+    """Numpy reduces a short axis slowly, so its slices are compared one by one."""
+    if len(dim) != 1 or not value.dim() or not 2 <= value.shape[dim[0]] <= _SHORT_AXIS:
+        return None
+    first, second, *rest = [part.view(out.shape).numpy() for part in value.unbind(dim[0])]
+    target = out.numpy()
+    pairs = [(first, second), *((target, part) for part in rest)]
+    return [partial(np.maximum, *pair, out=target) for pair in pairs]
+
+
+def _argmax(out: Tensor, value: Tensor, dim: Any = None, keepdim: bool = False) -> Steps | None:
+    if dim is None or not value.dim() or value.numel() > SMALL or not out.is_contiguous():
+        return None
+    return [partial(value.numpy().argmax, dim, (out.squeeze(dim) if keepdim else out).numpy())]
+
+
+def _positions(whole: Tensor, dim: int, index: Tensor) -> Callable[[], np.ndarray] | None:
+    """Finds where `index` points in the flattened `whole`, and raises if that is outside it."""
+    if index.numel() > SMALL or not whole.is_contiguous() or not index.dim() == whole.dim() > 0:
+        return None
+    coordinates = list(np.indices(index.shape))
+    coordinates[dim] = index.numpy()
+    return partial(np.ravel_multi_index, tuple(coordinates), tuple(whole.shape))
+
+
+def _gather(out: Tensor, value: Tensor, dim: int, index: Tensor, **sparse: Any) -> Steps | None:
+    if (positions := _positions(value, dim, index)) is None:
+        return None
+    source, target = value.numpy(), out.numpy()
+    return [lambda: source.take(positions(), None, target, "clip")]
+
+
+def _scatter_add(out: Tensor, base: Tensor, dim: int, index: Tensor, parts: Tensor) -> Steps | None:
+    if (positions := _positions(out, dim, index)) is None or parts.shape != index.shape:
+        return None
+    target, added = out.view(-1).numpy(), parts.numpy()
+    return [*_copy(out, base), lambda: np.add.at(target, positions().ravel(), added.ravel())]
 
 
 _UFUNCS = {
@@ -191,10 +242,18 @@ _RULES: dict[str, Rule] = {name: _elementwise(ufunc) for name, ufunc in _UFUNCS.
     "masked_fill": _masked_fill,
     "clone": _copy,
     "_to_copy": _copy,
+    "copy": _copy_in_place,
+    "zeros": _zero,
+    "zeros_like": _zero,
+    "new_zeros": _zero,
+    "amax": _largest,
+    "argmax": _argmax,
+    "gather": _gather,
+    "scatter_add": _scatter_add,
     "cat": _concatenate,
     "mm": _product,
     "addmm": _affine,
     "sum": _sum,
     "mean": _mean,
 }
-_SAFE_IN_PLACE = {*_UFUNCS, "relu", "masked_fill"}
+_SAFE_IN_PLACE = {*_UFUNCS, "relu", "masked_fill", "copy"}

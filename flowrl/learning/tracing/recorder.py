@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from flowrl.learning.columns import Minibatch
 from flowrl.learning.objective import Objective
 from flowrl.learning.outputs import Outputs
+from flowrl.learning.tracing.decompositions import decomposition_of
 from flowrl.learning.tracing.trace import ASSERT_TRUE, Op, Trace, View, flatten, replace
 from flowrl.learning.tracing.watch import Watch
 
@@ -86,6 +87,9 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if self.paused:
             return function(*args, **kwargs)
+        if simpler := decomposition_of(function, args):
+            with self:
+                return simpler(*args, **kwargs)
         if function is aten.lift_fresh.default:
             if args[0].untyped_storage().resizable():
                 function = aten.clone.default  # `torch.tensor(0.0)` starts afresh in every replay.

@@ -41,7 +41,7 @@ class Tracer:
         self.replays = 0
         self._changes = 0
         self._digest: int | None = None
-        self._just_loaded = False
+        self._resumed = False
         self._scratch: Scratch = {}
         self._forget()
 
@@ -92,42 +92,43 @@ class Tracer:
 
     def record(self, shape: Shape, batch: Callable[[], Minibatch]) -> Program | Outputs:
         """A program to run in place of this evaluation; failing that, the evaluation's outputs."""
-        recorder, outputs, obstacle = self._observe(batch())
-        if obstacle and self._just_loaded:
-            # In a new process, the first call may only have filled a cache.
-            recorder.undo()
-            self._forget()
-            recorder, outputs, obstacle = self._observe(batch())
-        self._just_loaded = False
         program = self._programs.get(shape)
-        if not obstacle and program and not program.trace.same_as(recorder.trace):
-            obstacle = (
+        recorder, outputs, obstacle = self._observe(batch())
+        if not program and (self._resumed or not (self._warm_up or obstacle)):
+            # With no warm-up in this process, that call may have filled a cache, as no later will.
+            recorder.undo()
+            if obstacle or not self._programs:
+                self._forget()
+            recorder, outputs, obstacle = self._observe(batch())
+        if obstacle:
+            self.give_up(obstacle)
+        elif program and not program.trace.same_as(recorder.trace):
+            self.give_up(
                 "it depends on a changing Python value that cannot be watched, and the latest "
                 "updates may have used an old one"
             )
-        if obstacle:
-            self.give_up(obstacle)
+        elif self._watch and not self._programs:
+            self._compare_with_saved(self._watch.digest())
         if not self.enabled:
             return outputs
         recorder.undo()
-        if program is None:
-            program = Program(recorder.trace, self._objective.slots, self._scratch)
-            self._programs[shape] = program
-        return program
+        if not program:
+            self._programs[shape] = Program(recorder.trace, self._objective.slots, self._scratch)
+        return self._programs[shape]
 
     def _observe(self, batch: Minibatch) -> tuple[Recorder, Outputs, str | None]:
         recorder = Recorder()
-        # If the loss raises, it may have left the watch half informed.
         watch, programs = self._watch or Watch(self._objective.loss), self._programs
-        self._forget()
+        self._forget()  # For good if the loss raises, as the watch is then only half informed.
         outputs = recorder.record(self._objective, batch, watch)
         self._watch, self._programs = watch, programs
-        obstacle = recorder.obstacle or watch.side_effect()
-        if not programs and not obstacle:
-            saved, self._digest = self._digest, watch.digest()
-            if saved not in (None, self._digest):
-                self._count_change("a number that it reads")
-        return recorder, outputs, obstacle
+        return recorder, outputs, recorder.obstacle or watch.side_effect()
+
+    def _compare_with_saved(self, digest: int) -> None:
+        """Count a change that came while nothing was watching, as just after loading."""
+        saved, self._digest = self._digest, digest
+        if saved not in (None, digest):
+            self._count_change("a number that it reads")
 
     def give_up(self, obstacle: str) -> None:
         """Go on uncompiled for good, and say why."""
@@ -158,7 +159,7 @@ class Tracer:
         self.replays = state["replays"]
         self._changes = state["changes"]
         self._digest = state["digest"]
-        self._just_loaded = bool(self._waiting or self._compiled)
+        self._resumed = bool(self._waiting or self._compiled)
         self._forget()
 
 

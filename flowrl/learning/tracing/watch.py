@@ -28,7 +28,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "sympy"}
+_LIBRARIES = (sys.stdlib_module_names | {"torch", "numpy", "sympy"}) - {"queue"}  # `put` must show.
 _MODULE_PARTS = ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks")
 _NUMBERS = (int, float, np.number, np.bool_)
 _MAX_ITEMS = 1000
@@ -80,6 +80,7 @@ class Watch:
         return zlib.crc32(" ".join(sorted(self._numbers)).encode())
 
     def __enter__(self) -> None:
+        self._follow_names()
         self._generators.refresh()
         self._collecting = gc.isenabled()
         gc.disable()  # Finalizers would pass for the loss's own code.
@@ -153,11 +154,10 @@ class Watch:
     def _visit(self, value: Any, label: str) -> None:
         if isinstance(value, _NUMBERS):
             self._numbers.append(repr(value))
-        elif value is not None and not isinstance(value, str | bytes):
-            if id(value) not in self._seen:
-                self._seen[id(value)] = value
-                for part in self._open(value, label):
-                    self._visit(part, label)
+        elif not isinstance(value, str | bytes | None) and id(value) not in self._seen:
+            self._seen[id(value)] = value
+            for part in self._open(value, label):
+                self._visit(part, label)
 
     def _open(self, value: Any, label: str) -> Iterable[object]:
         """Start to watch the inside of `value`, and return the values that it holds."""
