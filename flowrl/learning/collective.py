@@ -37,11 +37,12 @@ class Collective:
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
             self._group = dist.ProcessGroupNCCL(store, rank, size, dist.ProcessGroupNCCL.Options())
         else:
-            options: Any = dist.ProcessGroupGloo._Options()
-            options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+            gloo: Any = dist.ProcessGroupGloo
+            options = gloo._Options()
+            options._devices = [gloo.create_device(hostname="127.0.0.1")]
             options._timeout = _CONNECTING
             options._threads = 1
-            self._group = dist.ProcessGroupGloo(store, rank, size, options)  # type: ignore[arg-type]
+            self._group = gloo(store, rank, size, options)
         self.add_up(torch.zeros(1, device=device))  # NCCL connects on first use.
 
     def broadcast(self, tensor: Tensor) -> None:

@@ -47,12 +47,7 @@ class Evaluator:
         tracer = self.tracer
         tracer.refresh()
         layout = layout_of(columns, whole=cuts[0] is None) if tracer.enabled else ()
-        cutters: Sequence[Cut]
-        if self._transfer:
-            cutters = self._transfer.cutters(columns, cuts)
-        else:
-            cutters = [partial(cut_on_cpu, columns, rows) for rows in cuts]
-        for rows, cut in zip(cuts, cutters, strict=True):
+        for rows, cut in zip(cuts, self._cutters(columns, cuts), strict=True):
             shape = (None if rows is None else len(rows), layout)
             if tracer.enabled and tracer.admits(shape):
                 outputs = self._compiled(shape, columns, rows, cut)
@@ -63,6 +58,11 @@ class Evaluator:
                 outputs = self._objective(Minibatch(columns, cut))
             self.noise.evaluations += 1
             yield outputs
+
+    def _cutters(self, columns: Columns, cuts: Sequence[Rows]) -> list[Cut]:
+        if self._transfer:
+            return self._transfer.cutters(columns, cuts)
+        return [partial(cut_on_cpu, columns, rows) for rows in cuts]
 
     def _compiled(self, shape: Shape, columns: Columns, rows: Rows, cut: Cut) -> Outputs:
         program = self.tracer.ready_program(shape)

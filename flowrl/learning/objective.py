@@ -33,7 +33,7 @@ class Objective:
 
     def keep(self, outputs: Outputs, gradients: Sequence[Tensor]) -> Outputs:
         """Store the gradients, and copy the outputs, which may be views of the weights."""
-        torch._foreach_copy_(self.slots, gradients)
+        torch._foreach_copy_(self.slots, tuple(gradients))
         return on_host(outputs) if self.gradient.is_cpu else copied(outputs)
 
     def differentiate(

@@ -143,6 +143,14 @@ def with_distributions(mlp, coefficient):
     return [model], loss
 
 
+@pytest.fixture(params=["chosen kernels", "torch's alone, as on a GPU"])
+def kernels(request, monkeypatch):
+    if request.param != "chosen kernels":
+        monkeypatch.setattr("flowrl.learning.tracing.kernels.numpy_steps", lambda *_: None)
+        monkeypatch.setattr("flowrl.learning.tracing.recorder.decomposition_of", lambda *_: None)
+
+
+@pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize("count", [8, 256])
 @pytest.mark.parametrize(
     "make",

@@ -65,7 +65,7 @@ def _operands(out: Tensor, *values: Any) -> list[np.ndarray] | None:
 def _elementwise(ufunc: np.ufunc) -> Rule:
     def rule(out: Tensor, *values: Any, **options: Any) -> Steps | None:
         arrays = None if options or len(values) != ufunc.nin else _operands(out, *values)
-        return arrays and [partial(ufunc, *arrays, out=out.numpy())]  # type: ignore[return-value]
+        return [partial(ufunc, *arrays, out=out.numpy())] if arrays else None
 
     return rule
 
@@ -180,7 +180,7 @@ def _argmax(out: Tensor, value: Tensor, dim: Any = None, keepdim: bool = False) 
     return [partial(value.numpy().argmax, dim, (out.squeeze(dim) if keepdim else out).numpy())]
 
 
-def _positions(whole: Tensor, dim: int, index: Tensor) -> Callable[[], np.ndarray] | None:
+def _positions(whole: Tensor, dim: int, index: Tensor) -> Callable[[], Any] | None:
     """Finds where `index` points in the flattened `whole`, and raises if that is outside it."""
     if index.numel() > SMALL or not whole.is_contiguous() or not index.dim() == whole.dim() > 0:
         return None
