@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,7 @@ class Objective:
         self.name = name
         parts = gradient.split([parameter.numel() for parameter in parameters])
         self.slots = [part.view_as(p) for part, p in zip(parts, parameters, strict=True)]
+        _keep_freed_memory()
 
     def __call__(self, batch: Mapping[str, Tensor]) -> Outputs:
         """Fill `gradient`, and return the loss's outputs."""
@@ -61,3 +63,11 @@ class Objective:
                 f"The {self.name} must be one number, but has shape {tuple(total.shape)}. "
                 "Take its mean."
             )
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each update's activations to the system, only to fault them in.
+
+    It keeps free up to twice the largest block that it has seen freed.
+    """
+    np.empty(16 << 20, np.uint8)
