@@ -5,7 +5,7 @@ import os
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from flowrl.errors import CheckpointError, PlanArgumentError, require_count
 from flowrl.flow import calls, driver, queues, regroup
@@ -18,6 +18,9 @@ from flowrl.flow.resource import Channel
 from flowrl.flow.scheduling import Weight, schedule
 from flowrl.flow.signals import DONE, Signal
 from flowrl.flow.transform import Transform
+
+if TYPE_CHECKING:
+    from flowrl.flow.inspection.profile_table import Profile
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -145,7 +148,42 @@ class LocalIterator(Generic[T]):
         self.node.given_name = name
         return self
 
-    # Looking, saving
+    # Looking and saving. Imported on use, so that workers start without it.
+
+    def describe(self) -> str:
+        """The plan as text. Like `draw`, it pulls nothing and starts nothing."""
+        from flowrl.flow.inspection import drawing
+
+        return drawing.render(self.node, ".txt")
+
+    __repr__ = describe
+
+    def draw(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The plan as SVG, also written to `path` if given: as Mermaid for .mmd, DOT for .dot."""
+        from flowrl.flow.inspection import drawing
+
+        return drawing.draw(self.node, path)
+
+    def _repr_svg_(self) -> str:
+        return str(self.draw())
+
+    def to_mermaid(self) -> str:
+        from flowrl.flow.inspection import drawing
+
+        return drawing.render(self.node, ".mmd")
+
+    def to_dot(self) -> str:
+        from flowrl.flow.inspection import drawing
+
+        return drawing.render(self.node, ".dot")
+
+    def profile(self, n: int) -> "Profile":
+        """Pull `n` items, and return each operator's calls, own time and waiting time."""
+        from flowrl.flow.inspection.profiling import profile
+
+        n = require_count("profile's n", n)
+        self._start()
+        return profile(self.node, n)
 
     def check(self) -> None:
         """Raise `PlanError` if the plan is wired wrongly. The first pull does this by itself."""
