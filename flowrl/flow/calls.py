@@ -227,7 +227,7 @@ def _state_keeper(function: Any) -> Any:
     """The object whose `state_dict` holds the function's state, if there is one."""
     if isinstance(function, MethodType):
         function = function.__self__
-        if _belongs_to_flowrl(function):
+        if _belongs_to_flowrl(function) and not isinstance(function, Operator):
             return None
     for name in ("state_dict", "load_state_dict"):
         if getattr(type(function), name, None) in (None, getattr(Operator, name)):

@@ -87,9 +87,10 @@ class StateWatch:
         if isinstance(value, list | tuple | set | deque | dict):
             items = itertools.islice(value.values() if isinstance(value, dict) else value, _MANY)
             return len(value), [self._summary(item, depth - 1) for item in list(items)]
-        if isinstance(value, FunctionType):
-            return None
-        return [self._summary(item, depth - 1) for item in _held_by(value).values()] or None
+        held = _held_by(value)
+        if isinstance(value, FunctionType):  # What a library's function reads may be a cache.
+            held = {name: held.get(name) for name in _names(value.__code__, "STORE_DEREF")}
+        return [self._summary(item, depth - 1) for item in held.values()] or None
 
 
 def _package(kind: type) -> str:

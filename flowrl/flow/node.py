@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections import deque
 from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any, NoReturn
@@ -113,8 +114,12 @@ class Node:
             wrapped = PlanError(f"{self}, raised StopIteration. Is it reading a spent iterator?")
             wrapped.__cause__ = error
             return wrapped
-        error.add_note(f"in {self}")
+        if not self.is_blamed(error):
+            error.add_note(f"in {self}")
         return error
+
+    def is_blamed(self, error: Exception) -> bool:
+        return f"in {self}" in getattr(error, "__notes__", ())
 
     def _refuse(self) -> NoReturn:
         raise PlanError(f"{self}, is closed, and cannot be pulled again.")
@@ -163,29 +168,25 @@ class Absorber(Step):
 def walk(root: Node) -> list[Node]:
     """Every node of a plan once, each after its inputs, in an order fixed by the plan's shape."""
     order: dict[Node, None] = {}
-
-    def visit(node: Node) -> None:
-        if node not in order:
-            for source in node.inputs:
-                visit(source)
-            order[node] = None
-
-    visit(root)
+    path = [root]
+    while path:
+        unvisited = next((source for source in path[-1].inputs if source not in order), None)
+        if unvisited is None:
+            order[path.pop()] = None
+        else:
+            path.append(unvisited)
     return list(order)
 
 
 def resources_of(nodes: Iterable[Node | Resource]) -> list[Resource]:
     """Every resource that `nodes` use, directly or through another, once, in order of first use."""
     found: dict[int, Resource] = {}
-
-    def visit(user: Node | Resource) -> None:
-        for use in user.uses():
-            if id(use.resource) not in found:
-                found[id(use.resource)] = use.resource
-                visit(use.resource)
-
-    for node in nodes:
-        visit(node)
+    uses = deque(use for node in nodes for use in node.uses())
+    while uses:
+        resource = uses.popleft().resource
+        if id(resource) not in found:
+            found[id(resource)] = resource
+            uses.extendleft(reversed(list(resource.uses())))
     return list(found.values())
 
 

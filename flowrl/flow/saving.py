@@ -25,7 +25,7 @@ _warned_plans: weakref.WeakSet[Node] = weakref.WeakSet()
 def plan_state(root: Node) -> dict[str, Any]:
     """Plain data from which the plan continues. Write it before the plan is pulled again.
 
-    Warns, once a plan, of what is left out.
+    Warns of what is left out: once a plan, and again only if items on their way are lost.
     """
     nodes, resources = _parts_of(root)
     reader = _Reader(nodes)
@@ -48,7 +48,7 @@ def plan_state(root: Node) -> dict[str, Any]:
             ],
             "metrics": reader.read(root.metrics, private=True),
         }
-    if reader.omissions and root not in _warned_plans:
+    if reader.dropped_items or (reader.omissions and root not in _warned_plans):
         _warned_plans.add(root)
         omissions = "".join(f"\n  {omission}" for omission in dict.fromkeys(reader.omissions))
         warnings.warn(
@@ -93,6 +93,7 @@ class _Reader:
 
     def __init__(self, nodes: Sequence[Node], keep_all: bool = False) -> None:
         self.omissions: list[str] = []
+        self.dropped_items = False
         self._keep_all = keep_all
         self._workers = {
             id(lane.shard): WorkerReference(place, index)
@@ -116,6 +117,7 @@ class _Reader:
         if self._keep_all or is_storable(items):
             return items
         self.omissions.append(f"{_name(part)}: held items that are not plain data")
+        self.dropped_items |= not isinstance(part, Metrics)
         return list(filter(is_storable, items))
 
 

@@ -132,7 +132,8 @@ def close_stream(host: Any, stream_id: int) -> None:
 
 
 def stream_state(host: Any, stream_id: int) -> list[dict[str, Any]]:
-    return [node.state_dict() for node in walk(host.streams[stream_id])]
+    root = host.streams[stream_id]
+    return [root.metrics.state_dict(), *(node.state_dict() for node in walk(root))]
 
 
 def stream_unsaved(host: Any, stream_id: int) -> list[str]:
@@ -141,5 +142,7 @@ def stream_unsaved(host: Any, stream_id: int) -> list[str]:
 
 
 def load_stream_state(host: Any, stream_id: int, states: list[dict[str, Any]]) -> None:
-    for node, state in zip(walk(host.streams[stream_id]), states, strict=True):
+    root = host.streams[stream_id]
+    root.metrics.load_state_dict(states[0])
+    for node, state in zip(walk(root), states[1:], strict=True):
         node.load_state_dict(state)

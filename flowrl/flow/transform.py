@@ -45,7 +45,7 @@ class Transform(Call, Absorber):
         return output
 
     def _pull_directly(self) -> Any:
-        source = self.source
+        source = self.source  # Its `pull` is looked up each time, as a profile replaces it.
         try:
             if self._outputs is None:
                 self._outputs = iter(self.call(_Inputs(lambda: source.pull())))
@@ -72,7 +72,9 @@ class Transform(Call, Absorber):
 
     def _fail(self, error: BaseException) -> BaseException:
         self._failure = error
-        return self.blame(error) if isinstance(error, Exception) else error
+        if isinstance(error, Exception) and not any(n.is_blamed(error) for n in walk(self.source)):
+            return self.blame(error)
+        return error
 
     def unsaved(self) -> str | None:
         return "the position and local variables of its generator"
