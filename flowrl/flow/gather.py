@@ -59,7 +59,7 @@ class Gather(Node):
     def open(self) -> list[Lane]:
         if not self.lanes:
             lanes = [Lane(shard) for shard in self.group.open_shards()]
-            self._close_shards = weakref.finalize(self, self.group.close_shards)
+            self._close_shards = weakref.finalize(self, _close_shards, weakref.ref(self.group))
             self._close_shards.atexit = False
             seeds = self._seeds.generate_state(len(lanes)).tolist()
             try:
@@ -128,7 +128,8 @@ class Gather(Node):
         omissions = []
         for lane in self.lanes:
             if lane.requests and not self._waits_to_save:
-                omissions.append("the batches in flight")
+                steps = ", and the state of the steps that are at work on them" * bool(self.steps)
+                omissions.append(f"the batches in flight{steps}")
             if self._can_ask(lane):
                 omissions += self.ask(lane, shards.stream_unsaved)
         return "; ".join(dict.fromkeys(omissions)) or None
@@ -163,6 +164,12 @@ class Gather(Node):
             lane.arrived, lane.ended = deque(saved["arrived"]), saved["ended"]
             if "stream" in saved:
                 self.ask(lane, shards.load_stream_state, saved["stream"])
+
+
+def _close_shards(reference: "weakref.ref[ShardGroup]") -> None:
+    """A finalizer that held the group itself could keep a whole forgotten plan alive."""
+    if (group := reference()) is not None:
+        group.close_shards()
 
 
 class GatherRounds(Gather):

@@ -81,7 +81,7 @@ class StateWatch:
         if isinstance(value, random.Random):
             return hash(value.getstate())
         if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
-            return self._summary(value.detach().cpu().float().numpy(), depth)
+            return id(value), value.is_inference() or value._version
         if not depth:
             return None
         if isinstance(value, list | tuple | set | deque | dict):

@@ -182,7 +182,7 @@ def _checked_outputs(indexes: Sequence[int] | None, count: int) -> Sequence[int]
             f"as in output_indexes=[{count - 1}], or leave it out."
         )
     for index in indexes:
-        if not isinstance(index, Integral) or not 0 <= index < count:
+        if not isinstance(index, Integral) or not 0 <= int(index) < count:
             raise PlanArgumentError(
                 f"output_indexes holds {index!r}, but the branches are numbered 0 to {count - 1}."
             )

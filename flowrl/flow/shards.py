@@ -132,17 +132,22 @@ def close_stream(host: Any, stream_id: int) -> None:
 
 
 def stream_state(host: Any, stream_id: int) -> list[dict[str, Any]]:
-    root = host.streams[stream_id]
-    return [root.metrics.state_dict(), *(node.state_dict() for node in walk(root))]
+    parts: list[Any] = [host.streams[stream_id].metrics, *_saved_nodes(host, stream_id)]
+    return [part.state_dict() for part in parts]
 
 
 def stream_unsaved(host: Any, stream_id: int) -> list[str]:
-    nodes = walk(host.streams[stream_id])
+    nodes = _saved_nodes(host, stream_id)
     return [f"of {node.name} on the workers, {part}" for node in nodes if (part := node.unsaved())]
 
 
 def load_stream_state(host: Any, stream_id: int, states: list[dict[str, Any]]) -> None:
-    root = host.streams[stream_id]
-    root.metrics.load_state_dict(states[0])
-    for node, state in zip(walk(root), states[1:], strict=True):
-        node.load_state_dict(state)
+    parts: list[Any] = [host.streams[stream_id].metrics, *_saved_nodes(host, stream_id)]
+    for part, state in zip(parts, states, strict=True):
+        part.load_state_dict(state)
+
+
+def _saved_nodes(host: Any, stream_id: int) -> list[Node]:
+    """Only fixed items have a position to go back to. Any other source is saved by its group."""
+    nodes = walk(host.streams[stream_id])
+    return nodes if isinstance(host, _ItemHost) else nodes[1:]

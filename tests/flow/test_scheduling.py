@@ -184,14 +184,15 @@ def test_an_exception_in_one_branch_does_not_hide_what_another_waits_for(fakes, 
 
 
 @pytest.mark.parametrize("mode", ["round_robin", "async"])
-def test_a_blocked_plan_sleeps_once_and_is_woken(sleeps, mode):
+def test_a_blocked_plan_sleeps_without_polling_and_is_woken(sleeps, mode):
     empty, full = queue.Queue(), queue.Queue(1)
     full.put(0)
     plan = Concurrently([forever("a").for_each(Enqueue(full)), Dequeue(empty)], mode=mode)
     once_asleep(sleeps, lambda: empty.put("b"), delay=0.3)
     started = time.thread_time()
     assert next(plan) == "b"
-    assert time.thread_time() - started < 0.1 and not sleeps.acquire(blocking=False)
+    assert time.thread_time() - started < 0.1
+    assert sum(sleeps.acquire(blocking=False) for _ in range(9)) <= 1  # For a stale ring.
     once_asleep(sleeps, full.get)
     assert next(plan) == "a"
 

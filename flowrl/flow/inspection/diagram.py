@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from flowrl.flow.node import Node, resources_of, walk
 from flowrl.flow.resource import Resource, Use
 
+_LONGEST_TITLE = 24
+
 
 @dataclass(eq=False)
 class Box:
@@ -85,18 +87,19 @@ def _resource_boxes(
     for resource in resources:
         users = frozenset((id(user), use.access) for user, use in uses if use.resource is resource)
         alike[resource.kind, resource.describe(), users].append(resource)
-    boxes = {}
+    boxes: dict[int, Box] = {}
     for group in alike.values():
-        box = Box(group[0].kind, *_split_call(group[0].describe()), copies=len(group))
+        box = Box(group[0].kind, *_title_and_settings(group[0]), copies=len(group))
         boxes |= {id(resource): box for resource in group}
     return boxes
 
 
-def _split_call(text: str) -> tuple[str, list[str]]:
-    """`Name(a=1, b=2)` as its name and its arguments."""
+def _title_and_settings(resource: Resource) -> tuple[str, list[str]]:
+    """`Name(a=1, b=2)` is split. A long phrase goes under the name of the resource's class."""
+    text = resource.describe()
     if call := re.fullmatch(r"(\w+)\((.*)\)", text):
         return call[1], call[2].split(", ") if call[2] else []
-    return text, []
+    return (type(resource).__name__, [text]) if len(text) > _LONGEST_TITLE else (text, [])
 
 
 def _use_arrow(user: Box, resource: Box, use: Use) -> Arrow:
