@@ -54,6 +54,7 @@ class EnvMaker:
     def __init__(self, env: Any, env_config: Mapping[str, Any] | None = None) -> None:
         if env_config is not None and not isinstance(env_config, Mapping):
             raise ConfigError(f"env_config must be a dict, not {env_config!r}.")
+        self.given = env
         self.env_config = dict(env_config or {})
         source = find_env(env) if isinstance(env, str) else env
         self.name, self.id = _name_and_id(env)

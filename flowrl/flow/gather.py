@@ -78,6 +78,12 @@ class Gather(Node):
     def request(self, lane: Lane) -> None:
         lane.requests.append(lane.shard.submit(shards.pull_stream, self._id))
 
+    def deliver(self, lane: Lane) -> Any:
+        item = lane.arrived.popleft()
+        self.last_shard = lane.shard
+        self.group.delivered(item, self.metrics)
+        return item
+
     def wait_for(self, replies: Sequence[Reply]) -> Signal:
         return pending(self, "its workers", replies, certain=True)
 
@@ -178,9 +184,12 @@ class GatherRounds(Gather):
     title = "batch_across_shards"
 
     def pull(self) -> Any:
-        return self.complete_round() or [
-            lane.arrived.popleft() for lane in self.lanes if lane.arrived
-        ]
+        if signal := self.complete_round():
+            return signal
+        return [self.deliver(lane) for lane in self.lanes if lane.arrived]
+
+    def source_actor(self) -> Any:
+        return super().source_actor() if len(self.lanes) == 1 else Node.source_actor(self)
 
     def complete_round(self) -> Signal | None:
         """None once every shard that has not ended has an item waiting."""
@@ -212,12 +221,13 @@ class GatherSync(GatherRounds):
             if self.delivering:
                 for lane in self.lanes:
                     if lane.arrived:
-                        self.last_shard = lane.shard
-                        return lane.arrived.popleft()
+                        return self.deliver(lane)
                 self.delivering = False
             if signal := self.complete_round():
                 return signal
             self.delivering = True
+
+    source_actor = Gather.source_actor
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"delivering": self.delivering}
@@ -250,8 +260,7 @@ class GatherAsync(Gather):
                 lane.receive()
                 moved = True
             if lane.arrived:
-                self.last_shard = lane.shard
-                return lane.arrived.popleft()
+                return self.deliver(lane)
         if moved:
             return AGAIN
         busy = [lane.requests[0] for lane in lanes if lane.requests]

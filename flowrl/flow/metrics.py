@@ -44,6 +44,8 @@ class Metrics:
     Counters and timers come into being on first use.
     """
 
+    host: Any = None  # For a stream that runs on an actor, the object that lives there.
+
     def __init__(self) -> None:
         self.counters: defaultdict[str, Any] = defaultdict(int)
         self.timers: defaultdict[str, Timer] = defaultdict(Timer)

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 
 from flowrl.flow import driver
 from flowrl.flow.iterator import LocalIterator
+from flowrl.flow.metrics import Metrics
 from flowrl.flow.node import Node, walk
 from flowrl.flow.resource import Resource
 from flowrl.runtime.actor import Actor, stop_all
@@ -48,6 +49,9 @@ class ShardGroup(Resource):
 
     def close_shards(self) -> None:
         """One stream has finished with the shards."""
+
+    def delivered(self, item: Any, metrics: Metrics) -> None:
+        """A gather has handed `item` to the plan whose `metrics` these are."""
 
 
 class ItemShards(ShardGroup):
@@ -116,6 +120,7 @@ new_stream_id = itertools.count().__next__
 
 def open_stream(host: Any, stream_id: int, steps: Sequence[RemoteStep], seed: int) -> None:
     stream = host.items()
+    stream.metrics.host = host
     for verb, args in copy.deepcopy(steps):  # Shards in one process must not share operators.
         stream = getattr(stream, verb)(*args)
     driver.prepare(stream.node, seed)

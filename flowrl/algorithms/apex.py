@@ -1,0 +1,79 @@
+"""Ape-X: distributed prioritized replay (Horgan et al. 2018, arXiv 1803.00933)."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from flowrl.algorithms.algorithm import Algorithm
+from flowrl.algorithms.dqn import DQNPolicy, DQNPolicyConfig
+from flowrl.algorithms.replay_config import PrioritizedReplayConfig, ReplayAlgorithmConfig
+from flowrl.flow.iterator import Concurrently, Dequeue, LocalIterator
+from flowrl.flow.queues import Enqueue
+from flowrl.ops.learner import LearnerThread
+from flowrl.ops.replay import Replay, StoreToReplay, UpdatePriorities
+from flowrl.ops.results import Result, StandardMetricsReporting
+from flowrl.ops.returns import ComputeNStepReturns, ComputePriorities
+from flowrl.ops.rollouts import ParallelRollouts
+from flowrl.ops.train import RefreshWorkerWeights
+from flowrl.policies.q_learning import ExplorationConfig, ExplorationType
+from flowrl.replay.actor import ReplayActor
+from flowrl.settings import Count, Whole
+from flowrl.workers.config import MAX_WORKERS, NumWorkers
+from flowrl.workers.worker_set import WorkerSet
+
+
+class ApexExplorationConfig(ExplorationConfig):
+    type: ExplorationType = "PerWorkerEpsilonGreedy"
+
+
+class ApexReplayConfig(PrioritizedReplayConfig):
+    capacity: Count = 200_000
+
+
+class ApexDQNPolicyConfig(DQNPolicyConfig):
+    n_step: Count = 3
+    exploration_config: ApexExplorationConfig = Field(default_factory=ApexExplorationConfig)
+
+
+class ApexDQNConfig(ApexDQNPolicyConfig, ReplayAlgorithmConfig):
+    num_workers: NumWorkers = 2
+    rollout_fragment_length: Count | Literal["auto"] = 50
+    train_batch_size: Count = 256
+    replay_buffer_config: ApexReplayConfig = Field(default_factory=ApexReplayConfig)
+    num_replay_buffer_shards: Annotated[Count, Field(le=MAX_WORKERS)] = 2
+    max_weight_sync_delay: Count = 400
+    target_network_update_freq: Whole = 25_000
+    target_network_update_by: Literal["sampled", "trained"] = "trained"
+
+
+class ApexDQNPolicy(DQNPolicy):
+    config_class = ApexDQNPolicyConfig
+
+
+def apex_plan(workers: WorkerSet, config: ApexDQNConfig) -> LocalIterator[Result]:
+    shards = config.num_replay_buffer_shards
+    options = {"num_shards": shards, "backend": config.backend}
+    actors = [config.make_buffer(workers, ReplayActor, **options) for _ in range(shards)]
+    learner = LearnerThread(workers)
+    store = (
+        ParallelRollouts(workers, mode="raw")
+        .for_each(ComputeNStepReturns(workers))
+        .for_each(ComputePriorities(workers))
+        .gather_async(num_async=2)
+        .zip_with_source_actor()
+        .for_each(RefreshWorkerWeights(workers, config.max_weight_sync_delay))
+        .for_each(StoreToReplay(actors=actors))
+    )
+    replay = Replay(actors=actors, num_async=2).for_each(Enqueue(learner.inqueue))
+    update = Dequeue(learner.outqueue).for_each(UpdatePriorities(actors))
+    update = update.for_each(config.target_updater(workers))
+    all_three = Concurrently([store, replay, update], mode="async", output_indexes=[2])
+    return StandardMetricsReporting(all_three, workers, config)
+
+
+class ApexDQN(Algorithm):
+    """Asynchronous DQN: each worker explores at its own rate, into sharded prioritized replay."""
+
+    config_class = ApexDQNConfig
+    policy_class = ApexDQNPolicy
+    execution_plan = apex_plan

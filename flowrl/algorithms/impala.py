@@ -1,0 +1,117 @@
+"""IMPALA (Espeholt et al. 2018, arXiv 1802.01561)."""
+
+import queue
+from typing import Any, Literal
+
+import numpy as np
+
+from flowrl.algorithms.algorithm import Algorithm
+from flowrl.algorithms.config import MinibatchConfig
+from flowrl.data.batch import SampleBatch
+from flowrl.flow.iterator import Concurrently, Dequeue, LocalIterator
+from flowrl.flow.queues import Enqueue
+from flowrl.maths.returns import vtrace
+from flowrl.ops.batches import ConcatBatches
+from flowrl.ops.learner import LearnerThread
+from flowrl.ops.replay import MixInReplay
+from flowrl.ops.results import Result, StandardMetricsReporting
+from flowrl.ops.rollouts import ParallelRollouts
+from flowrl.ops.train import BroadcastWeights
+from flowrl.policies.actor_critic import ActorCriticPolicy, PolicyGradientConfig
+from flowrl.policies.policy import Columns, Loss, Tensors
+from flowrl.settings import Count, NonNegative, Positive, Real, Whole
+from flowrl.workers.config import NumWorkers
+from flowrl.workers.worker_set import WorkerSet
+
+
+class IMPALAPolicyConfig(PolicyGradientConfig):
+    grad_clip: Positive | None = 40.0
+    entropy_coeff: Real = 0.01
+    vtrace_clip_rho_threshold: Positive = 1.0
+    vtrace_clip_pg_rho_threshold: Positive = 1.0
+
+
+class ActorLearnerConfig(MinibatchConfig):
+    """The settings of `actor_learner_plan`."""
+
+    num_workers: NumWorkers = 2
+    rollout_fragment_length: Count | Literal["auto"] = 50
+    train_batch_size: Count = 500
+    broadcast_interval: Count = 1
+    max_requests_in_flight_per_worker: Count = 2
+    replay_proportion: NonNegative = 0.0
+    replay_buffer_num_slots: Whole = 100
+    min_time_s_per_reporting: NonNegative = 1.0
+
+
+class IMPALAConfig(IMPALAPolicyConfig, ActorLearnerConfig):
+    learner_queue_size: Count = 2
+
+
+class IMPALAPolicy(ActorCriticPolicy):
+    config_class = IMPALAPolicyConfig
+
+    def prepare(self, batch: SampleBatch) -> Columns:
+        """V-trace depends on the weights as they now are, so any earlier advantages are ignored."""
+        columns = self.inputs_with_log_probs(batch)
+        return columns | self.estimate_advantages(columns, batch.trajectory_ends())
+
+    def with_advantages(self, batch: SampleBatch) -> SampleBatch:
+        columns = self.prepare(batch)
+        added = {name: columns[name] for name in ("advantages", "value_targets", "vf_preds")}
+        return SampleBatch.trusting(batch.columns | added, batch.count)
+
+    def estimate_advantages(self, columns: Columns, ends: np.ndarray) -> Columns:
+        added = self.correction(columns)
+        values = self.values(columns)
+        advantages, targets = vtrace(
+            added["target_logp"] - columns["action_logp"],
+            columns["rewards"],
+            values,
+            self.next_values(columns, values, ends),
+            columns["terminateds"],
+            ends,
+            gamma=self.config.gamma,
+            lambda_=self.config.lambda_,
+            rho_bar=self.config.vtrace_clip_rho_threshold,
+            pg_rho_bar=self.config.vtrace_clip_pg_rho_threshold,
+        )
+        return added | {"advantages": advantages, "value_targets": targets, "vf_preds": values}
+
+    def correction(self, columns: Columns) -> Columns:
+        """`target_logp`: the actions' log-probabilities under the policy that V-trace evaluates."""
+        return {"target_logp": self.log_probs(columns, self.model)[0]}
+
+    def loss(self, batch: Tensors) -> Loss:
+        distribution, values = self.forward(batch)
+        policy_loss = -(distribution.log_prob(batch["actions"]) * batch["advantages"]).mean()
+        value_loss = 0.5 * (values - batch["value_targets"]).square().mean()
+        return self.total_loss(policy_loss, value_loss, distribution)
+
+
+def actor_learner_plan(
+    workers: WorkerSet, config: ActorLearnerConfig, inqueue: Any
+) -> LocalIterator[Any]:
+    """Workers feed a learner thread through `inqueue`. Gives its `(batch, info)`."""
+    learner = LearnerThread(workers, inqueue, None, config.num_sgd_iter, config.sgd_minibatch_size)
+    in_flight = config.max_requests_in_flight_per_worker if config.num_workers else 1
+    fragments = ParallelRollouts(workers, mode="async", num_async=in_flight)
+    if config.replay_proportion:
+        mix_in = MixInReplay(config.replay_buffer_num_slots, config.replay_proportion)
+        fragments = fragments.combine(mix_in)
+    feed = fragments.combine(ConcatBatches(config.train_batch_size)).for_each(Enqueue(inqueue))
+    learn = Dequeue(learner.outqueue).for_each(BroadcastWeights(workers, config.broadcast_interval))
+    return Concurrently([feed, learn], mode="async", output_indexes=[1])
+
+
+def impala_plan(workers: WorkerSet, config: IMPALAConfig) -> LocalIterator[Result]:
+    train = actor_learner_plan(workers, config, queue.Queue(config.learner_queue_size))
+    return StandardMetricsReporting(train, workers, config)
+
+
+class IMPALA(Algorithm):
+    """Asynchronous, for any space: workers never wait, and V-trace corrects for their lag."""
+
+    config_class = IMPALAConfig
+    policy_class = IMPALAPolicy
+    execution_plan = impala_plan

@@ -1,0 +1,84 @@
+"""Proximal Policy Optimization (Schulman et al. 2017, arXiv 1707.06347)."""
+
+import torch
+
+from flowrl.algorithms.algorithm import Algorithm
+from flowrl.algorithms.config import MinibatchConfig
+from flowrl.flow.iterator import LocalIterator
+from flowrl.maths.distributions import ActionDistribution
+from flowrl.ops.batches import ConcatBatches, StandardizeFields
+from flowrl.ops.results import Result, StandardMetricsReporting
+from flowrl.ops.returns import ComputeAdvantages, ScaleRewards
+from flowrl.ops.rollouts import ParallelRollouts
+from flowrl.ops.several_learners import trainer
+from flowrl.policies.actor_critic import (
+    ActorCriticPolicy,
+    PolicyGradientConfig,
+    adapt_kl_coefficient,
+    clipped_surrogate,
+)
+from flowrl.policies.policy import Loss, Tensors
+from flowrl.settings import Count, Fraction, NonNegative, Positive, Whole
+from flowrl.workers.worker_set import WorkerSet
+
+
+class PPOPolicyConfig(PolicyGradientConfig):
+    lr: NonNegative = 3e-4
+    adam_epsilon: Positive = 1e-5
+    grad_clip: Positive | None = 0.5
+    lambda_: Fraction = 0.95
+    clip_param: Positive = 0.2
+    kl_coeff: NonNegative = 0.0  # Where the adaptive KL penalty starts; 0 leaves it out.
+    kl_target: Positive = 0.01
+
+
+class PPOConfig(PPOPolicyConfig, MinibatchConfig):
+    num_sgd_iter: Count = 10
+    sgd_minibatch_size: Whole = 128
+    reward_scaling: bool = False
+
+
+class PPOPolicy(ActorCriticPolicy):
+    config_class = PPOPolicyConfig
+
+    def setup(self) -> None:
+        self.kl_coeff = self.add_coefficient("kl_coeff", self.config.kl_coeff)
+
+    def loss(self, batch: Tensors) -> Loss:
+        distribution, values = self.forward(batch)
+        log_ratio = distribution.log_prob(batch["actions"]) - batch["action_logp"]
+        ratio = log_ratio.exp()
+        policy_loss = clipped_surrogate(ratio, batch["advantages"], self.config.clip_param)
+        value_loss = (values - batch["value_targets"]).square().mean()
+        loss, stats = self.total_loss(policy_loss, value_loss, distribution)
+        if not self.config.kl_coeff:
+            with torch.no_grad():  # An estimate is enough to report.
+                return loss, stats | {"kl": (ratio - 1 - log_ratio).mean()}
+        behavior = ActionDistribution(batch["action_dist_inputs"], self.actions.categories)
+        kl = behavior.kl(distribution).mean()
+        return loss + self.kl_coeff * kl, stats | {"kl": kl}
+
+    def after_update(self, stats: dict[str, float]) -> None:
+        if self.config.kl_coeff and "kl" in stats:
+            target = self.config.kl_target
+            stats["kl_coeff"] = adapt_kl_coefficient(self.kl_coeff, stats["kl"], target)
+
+
+def ppo_plan(workers: WorkerSet, config: PPOConfig) -> LocalIterator[Result]:
+    batches = ParallelRollouts(workers).combine(ConcatBatches(config.train_batch_size))
+    if config.reward_scaling:
+        batches = batches.for_each(ScaleRewards(workers))
+    train = (
+        batches.for_each(ComputeAdvantages(workers))
+        .for_each(StandardizeFields(["advantages"]))
+        .for_each(trainer(workers, None, config.num_sgd_iter, config.sgd_minibatch_size))
+    )
+    return StandardMetricsReporting(train, workers, config)
+
+
+class PPO(Algorithm):
+    """On-policy, for any space: several clipped passes over each fresh batch."""
+
+    config_class = PPOConfig
+    policy_class = PPOPolicy
+    execution_plan = ppo_plan

@@ -1,0 +1,79 @@
+"""The settings of the algorithms that learn from a replay buffer."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from flowrl.algorithms.config import AlgorithmConfig
+from flowrl.ops.train import UpdateTargetNetwork
+from flowrl.replay.multi_agent import MultiAgentReplayBuffer
+from flowrl.settings import Count, Fraction, NonNegative, Positive, Settings, Whole
+from flowrl.workers.worker_set import WorkerSet
+
+
+class ReplayConfig(Settings):
+    capacity: Count = 50_000
+    learning_starts: Whole = 1000
+    replay_sequence_length: Count = 1  # With model.use_lstm, 1 stands for model.max_seq_len.
+    replay_burn_in: Whole = 0  # Steps before each sequence that only warm up the LSTM.
+
+
+class PrioritizedReplayConfig(ReplayConfig):
+    prioritized_replay: bool = True
+    prioritized_replay_alpha: NonNegative = 0.6
+    prioritized_replay_beta: Fraction = 0.4
+    prioritized_replay_eps: Positive = 1e-6
+
+
+class ReplayAlgorithmConfig(AlgorithmConfig):
+    rollout_fragment_length: Count | Literal["auto"] = 4
+    train_batch_size: Count = 32
+    replay_buffer_config: ReplayConfig = Field(default_factory=ReplayConfig)
+    target_network_update_freq: Whole = 500
+    target_network_update_by: Literal["sampled", "trained"] = "sampled"
+    min_sample_timesteps_per_reporting: Whole = 1000
+    min_time_s_per_reporting: NonNegative = 1.0
+
+    @model_validator(mode="after")
+    def _match_sequences(self) -> Self:
+        """A recurrent network must read its rows in runs as long as the replayed sequences."""
+        replay, model = self.replay_buffer_config, self["model"]
+        if not model.use_lstm:
+            if replay.replay_burn_in:
+                raise ValueError("replay_burn_in warms up an LSTM, so it needs model.use_lstm.")
+            return self
+        length = replay.replay_sequence_length
+        length = model.max_seq_len if length == 1 else length
+        vars(self).update(
+            replay_buffer_config=replay.model_copy(update={"replay_sequence_length": length}),
+            model=model.model_copy(update={"max_seq_len": length + replay.replay_burn_in}),
+        )
+        return self
+
+    @property
+    def rows_per_update(self) -> int:
+        """`train_batch_size`, in whole sequences, and with their burn-in."""
+        length = self.replay_buffer_config.replay_sequence_length
+        rows = length + self.replay_buffer_config.replay_burn_in
+        return max(self.train_batch_size // length, 1) * rows
+
+    def make_buffer(
+        self, workers: WorkerSet, kind: Any = MultiAgentReplayBuffer, **more: Any
+    ) -> Any:
+        """A buffer of this `kind`, refused at once if it could not fit in memory."""
+        settings = self.replay_buffer_config.to_dict()
+        if not settings.pop("prioritized_replay", False):
+            settings["prioritized_replay_alpha"] = 0.0
+        buffer = kind(
+            replay_batch_size=self.train_batch_size,
+            store_in_checkpoints=self.store_buffer_in_checkpoints,
+            **settings,
+            **more,
+        )
+        for policy in workers.policies.values():
+            buffer.check_fits(policy.observations.shape, policy.observations.dtype)
+        return buffer
+
+    def target_updater(self, workers: WorkerSet) -> UpdateTargetNetwork:
+        by_steps_trained = self.target_network_update_by == "trained"
+        return UpdateTargetNetwork(workers, self.target_network_update_freq, by_steps_trained)

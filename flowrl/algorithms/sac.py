@@ -1,0 +1,87 @@
+"""Soft Actor-Critic, with a learned temperature (Haarnoja et al. 2018, arXiv 1812.05905)."""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from flowrl.algorithms.algorithm import Algorithm
+from flowrl.algorithms.dqn import DQNPlanConfig, dqn_plan
+from flowrl.algorithms.replay_config import PrioritizedReplayConfig
+from flowrl.maths.distributions import squashed_gaussian
+from flowrl.policies.acting.bounded import LOG_STD_RANGE, BoundedBehavior
+from flowrl.policies.policy import Loss, Tensors
+from flowrl.policies.twin_critics import TwinCriticConfig, TwinCriticPolicy, TwinCritics
+from flowrl.settings import Count, NonNegative, Positive, Real, Whole
+
+
+class SACPolicyConfig(TwinCriticConfig):
+    lr: NonNegative = 3e-4
+    initial_alpha: Positive = 1.0
+    target_entropy: Real | Literal["auto"] = "auto"  # Minus the number of action dimensions.
+
+
+class ControlReplayConfig(PrioritizedReplayConfig):
+    capacity: Count = 1_000_000
+    prioritized_replay: bool = False
+
+
+class ControlPlanConfig(DQNPlanConfig):
+    """DQN's plan as continuous control uses it: an update, and a soft target step, every step."""
+
+    rollout_fragment_length: Count | Literal["auto"] = 1
+    train_batch_size: Count = 256
+    replay_buffer_config: ControlReplayConfig = Field(default_factory=ControlReplayConfig)
+    target_network_update_freq: Whole = 0
+    target_network_update_by: Literal["sampled", "trained"] = "trained"
+
+
+class SACConfig(SACPolicyConfig, ControlPlanConfig):
+    pass
+
+
+class SACPolicy(TwinCriticPolicy):
+    config_class = SACPolicyConfig
+
+    def make_model(self) -> TwinCritics:
+        model = TwinCritics(self, outputs_per_action=2)
+        # Part of the actor, so that one update moves both.
+        model.actor.log_alpha = nn.Parameter(torch.tensor(math.log(self.config.initial_alpha)))
+        return model
+
+    def make_behavior(self) -> BoundedBehavior:
+        return BoundedBehavior(self.anatomy, self.config.random_timesteps, stddev=None)
+
+    def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """An action for each row, and its log-probability."""
+        mean, log_std = self.model.actor(obs)[0].chunk(2, dim=1)
+        return squashed_gaussian(mean, log_std.clamp(*LOG_STD_RANGE), noise)
+
+    def next_value(self, batch: Tensors) -> Tensor:
+        actions, log_probs = self.sample(batch["new_obs"], batch["next_noise"])
+        alpha = self.model.get_parameter("actor.log_alpha").exp()
+        return self.target_model.lesser_q(batch["new_obs"], actions) - alpha * log_probs
+
+    def actor_loss(self, batch: Tensors) -> Loss:
+        actions, log_probs = self.sample(batch["obs"], batch["noise"])
+        log_alpha = self.model.get_parameter("actor.log_alpha")
+        alpha, entropy = log_alpha.detach().exp(), -log_probs.mean()
+        actor_loss = -alpha * entropy - self.model.lesser_q(batch["obs"], actions).mean()
+        wanted = self.config.target_entropy
+        wanted = -self.actions.num_continuous if wanted == "auto" else wanted
+        alpha_loss = log_alpha * (entropy.detach() - wanted)
+        return actor_loss + alpha_loss, {
+            "actor_loss": actor_loss,
+            "alpha": alpha,
+            "entropy": entropy,
+        }
+
+
+class SAC(Algorithm):
+    """Off-policy, for bounded continuous actions: maximises return plus entropy."""
+
+    config_class = SACConfig
+    policy_class = SACPolicy
+    execution_plan = dqn_plan

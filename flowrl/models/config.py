@@ -1,0 +1,37 @@
+"""The settings under `model`."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from flowrl.settings import Count, Real, Settings
+
+Activation = Literal["tanh", "relu", "elu", "silu", "linear"]
+
+
+class ModelConfig(Settings):
+    """A network is: an encoder, the hidden layers, an optional LSTM, and a linear output layer."""
+
+    fcnet_hiddens: list[Count] = Field(default=[256, 256])
+    fcnet_activation: Activation = "tanh"
+    vf_share_layers: bool = False
+    log_std_init: Real = 0.0
+
+    # The encoder for pictures: (channels, kernel, stride) for each layer. None picks by size.
+    conv_filters: list[tuple[Count, Count, Count]] | None = None
+    # An encoder of your own: a module, or `make(observation_space, **custom_model_config)`.
+    custom_model: Callable[..., Any] | None = None
+    custom_model_config: dict[str, Any] = Field(default={})
+
+    use_lstm: bool = False
+    lstm_cell_size: Count = 64
+    max_seq_len: Count = 20
+
+    @model_validator(mode="after")
+    def _one_encoder(self) -> Self:
+        if self.custom_model is not None and self.conv_filters is not None:
+            raise ValueError("custom_model replaces the encoder that conv_filters describes.")
+        if self.custom_model is None and self.custom_model_config:
+            raise ValueError("custom_model_config needs a custom_model.")
+        return self

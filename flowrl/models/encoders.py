@@ -1,0 +1,115 @@
+"""The first part of a network: from observations to one vector of features a row."""
+
+import copy
+import inspect
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from flowrl.data.observations import ImagePart, ObservationCodec
+from flowrl.errors import ConfigError
+from flowrl.models.config import ModelConfig
+
+Filters = list[tuple[int, int, int]]
+
+_LARGE_FILTERS = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # Mnih et al. 2015; needs 36 pixels a side.
+_MEDIUM_FILTERS = [(16, 4, 2), (32, 3, 2)]
+_SMALL_FILTERS = [(16, 3, 1)]
+
+
+class Flatten(nn.Module):
+    """The encoder of plain vectors. Networks that start with it can act without torch."""
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return obs if obs.dim() == 2 and obs.dtype == torch.float32 else obs.flatten(1).float()
+
+
+class Picture(nn.Module):
+    """Convolutions over one picture. Bytes become floats only here."""
+
+    def __init__(self, part: ImagePart, filters: Filters | None) -> None:
+        super().__init__()
+        self.part = part
+        channels, *sides = part.shape if part.channels_first else part.shape[::-1]
+        self.layers = nn.Sequential()
+        for width, kernel, stride in filters or _filters_for(min(sides)):
+            self.layers.extend([nn.Conv2d(channels, width, kernel, stride), nn.ReLU()])
+            channels = width
+
+    def forward(self, flat: Tensor) -> Tensor:
+        pixels = flat[:, self.part.slice].reshape(-1, *self.part.shape).float()
+        if not self.part.channels_first:
+            pixels = pixels.permute(0, 3, 1, 2)
+        return self.layers(pixels / 255 if self.part.is_uint8 else pixels).flatten(1)
+
+
+class Pictures(nn.Module):
+    """A `Picture` for each picture in an observation; whatever else it holds passes by."""
+
+    others: Tensor
+
+    def __init__(self, observations: ObservationCodec, filters: Filters | None) -> None:
+        super().__init__()
+        self.pictures = nn.ModuleList(Picture(part, filters) for part in observations.images)
+        is_other = np.ones(math.prod(observations.feature_shape), bool)
+        for part in observations.images:
+            is_other[part.slice] = False
+        self.register_buffer("others", torch.from_numpy(np.flatnonzero(is_other)), persistent=False)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        flat = obs.flatten(1)
+        features = [picture(flat) for picture in self.pictures]
+        if len(self.others):
+            features.append(flat.index_select(1, self.others).float())
+        return features[0] if len(features) == 1 else torch.cat(features, dim=1)
+
+
+def make_encoder(observations: ObservationCodec, config: ModelConfig) -> tuple[nn.Module, int]:
+    """A new encoder, and the number of features that it gives."""
+    encoder: nn.Module
+    if config.custom_model is not None:
+        encoder = nn.Sequential(_custom_encoder(observations, config), Flatten())
+    elif observations.images:
+        encoder = Pictures(observations, config.conv_filters)
+    elif config.conv_filters is not None:
+        raise ConfigError(f"conv_filters needs a picture, and {observations.space} has none.")
+    else:
+        return Flatten(), math.prod(observations.feature_shape)
+    return encoder, _count_features(encoder, observations)
+
+
+def _filters_for(side: int) -> Filters:
+    return _LARGE_FILTERS if side >= 36 else _MEDIUM_FILTERS if side >= 16 else _SMALL_FILTERS
+
+
+def _custom_encoder(observations: ObservationCodec, config: ModelConfig) -> nn.Module:
+    make, options = config.custom_model, config.custom_model_config
+    if isinstance(make, nn.Module):
+        return copy.deepcopy(make)
+    assert make is not None
+    try:
+        inspect.signature(make).bind(**options)
+    except TypeError:
+        encoder = make(observations.space, **options)
+    else:
+        encoder = make(**options)
+    if not isinstance(encoder, nn.Module):
+        raise ConfigError(f"custom_model must give a torch.nn.Module, not {encoder!r}.")
+    return encoder
+
+
+def _count_features(encoder: nn.Module, observations: ObservationCodec) -> int:
+    example = observations.encode(copy.deepcopy(observations.space).sample())
+    blank = np.zeros_like(observations.features(np.stack([example, example])))
+    try:
+        with torch.no_grad():
+            features = encoder.eval()(torch.from_numpy(blank))
+    except Exception as error:
+        raise ConfigError(
+            f"The model's encoder must map a {blank.dtype} tensor of shape {blank.shape} to one "
+            f"tensor of shape (2, features), but it raised {error!r}."
+        ) from error
+    encoder.train()
+    return features.shape[1]

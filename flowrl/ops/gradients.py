@@ -1,0 +1,149 @@
+"""Training in two halves: computing gradients, here or on the workers, and applying them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from flowrl.checkpoint.storable import storable
+from flowrl.data.batch import Batch
+from flowrl.errors import DataError
+from flowrl.flow.gather import GatherAsync
+from flowrl.flow.iterator import LocalIterator
+from flowrl.flow.operator import Operator
+from flowrl.flow.resource import Use
+from flowrl.flow.signals import Signal
+from flowrl.ops.base import WorkersOperator
+from flowrl.ops.batches import ConcatBatches
+from flowrl.ops.train import Infos, record_training, schedule_time
+from flowrl.runtime.interrupts import uninterrupted
+from flowrl.workers.counters import STEPS_SAMPLED_COUNTER, count_sampled
+
+if TYPE_CHECKING:
+    from flowrl.workers.worker_set import WorkerSet
+
+
+@storable("Gradients")
+class Gradients(dict[str, Any]):
+    """A flat gradient for each policy id, and what is known of where they came from."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.stats: dict[str, dict[str, float]] = {}
+        self.rows: dict[str, int] = {}
+        self.worker_index = 0
+
+    def to_state(self) -> dict[str, Any]:
+        return {"gradients": dict(self), **vars(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        gradients = cls(state["gradients"])
+        gradients.stats, gradients.rows = state["stats"], state["rows"]
+        gradients.worker_index = state["worker_index"]
+        return gradients
+
+
+class ComputeGradients(WorkersOperator):
+    """Gives `(gradients, count)` for a batch, and changes no weights."""
+
+    def __call__(self, batch: Batch) -> tuple[Gradients, int]:
+        gradients = Gradients()
+        gradients.worker_index = getattr(self.workers, "worker_index", 0)
+        with self.metrics.timers["compute_grads"]:
+            for policy_id, rows in self.trainable_parts(batch).items():
+                gradients[policy_id], info = self.workers.get_policy(policy_id).compute_gradients(
+                    rows
+                )
+                gradients.stats[policy_id] = info["learner_stats"]
+                gradients.rows[policy_id] = rows.count
+        return gradients, batch.count
+
+
+def AsyncGradients(workers: "WorkerSet", min_batch_size: int = 1) -> LocalIterator[Any]:
+    """`(gradients, count)` as the workers compute them, each from at least `min_batch_size` of its
+    own steps and with its own weights.
+    """
+    concat = [("combine", (ConcatBatches(min_batch_size),))] if min_batch_size > 1 else []
+    steps = [*concat, ("for_each", (ComputeGradients(workers),))]
+    return LocalIterator(_AsyncGradients(workers, steps, num_async=1))
+
+
+class _AsyncGradients(GatherAsync):
+    title = "AsyncGradients"
+
+    def pull(self) -> Any:
+        item = super().pull()
+        if type(item) is not Signal:
+            count_sampled(self.metrics, item[1], sum(item[0].rows.values()))
+        return item
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+
+class AverageGradients(Operator):
+    """From a list of `(gradients, count)` to their count-weighted mean and total count."""
+
+    applied_with = "for_each"
+
+    def __call__(self, items: Sequence[tuple[Any, int]]) -> tuple[Any, int]:
+        if not isinstance(items, list) or not items:
+            raise DataError("AverageGradients takes a list of (gradients, count): use batch(n).")
+        parts, counts = zip(*items, strict=True)
+        if not all(isinstance(part, Gradients) for part in parts):
+            return _mean(parts, counts), sum(counts)
+        mean = Gradients()
+        for policy_id in dict.fromkeys(name for part in parts for name in part):
+            own = [part for part in parts if policy_id in part]
+            rows = [part.rows[policy_id] for part in own]
+            mean[policy_id] = _mean([part[policy_id] for part in own], rows)
+            mean.stats[policy_id] = _mean([part.stats[policy_id] for part in own], rows)
+            mean.rows[policy_id] = sum(rows)
+        return mean, sum(counts)
+
+
+class ApplyGradients(WorkersOperator):
+    """Applies `(gradients, count)`, and gives `(count, info)`.
+
+    All workers get the new weights; without `update_all`, only the one that sent the gradients.
+    """
+
+    def __init__(
+        self, workers: "WorkerSet", policies: Sequence[str] | None = None, update_all: bool = True
+    ) -> None:
+        super().__init__(workers, policies)
+        self.update_all = update_all
+
+    def __call__(self, item: tuple[Mapping[str, Any], int]) -> tuple[int, Infos]:
+        if not (isinstance(item, tuple) and isinstance(item[0], Mapping)):
+            raise DataError(f"ApplyGradients takes (gradients, count), not {item!r:.100}.")
+        gradients = item[0] if isinstance(item[0], Gradients) else Gradients(item[0])
+        count, workers, infos = item[1], self.workers, {}
+        sampled = self.metrics.counters.get(STEPS_SAMPLED_COUNTER, 0)
+        with uninterrupted(), self.metrics.timers["apply_grads"]:
+            for name in filter(gradients.__contains__, self.policy_ids()):
+                policy = workers.policies[name]
+                policy.set_timestep(schedule_time(workers, policy, sampled))
+                info = {"learner_stats": dict(gradients.stats.get(name, {}))}
+                rows = gradients.rows.get(name, count)
+                infos[name] = policy.apply_gradients(gradients[name], info, rows)
+            agent_steps = sum(gradients.rows.values()) or count
+            record_training(self.metrics, self.branch, infos, count, agent_steps)
+            sender = [
+                w for w in workers.remote_workers() if w.worker_index == gradients.worker_index
+            ]
+            workers.sync_weights(infos, to=None if self.update_all or not sender else sender)
+        return count, infos
+
+    def uses(self) -> Iterable[Use]:
+        return [Use(self.workers, "writes", "weights")]
+
+
+def _mean(values: Sequence[Any], weights: Sequence[int]) -> Any:
+    """The weighted mean of numbers or arrays, or of like dicts or lists of them."""
+    first = values[0]
+    if isinstance(first, Mapping):
+        return {key: _mean([value[key] for value in values], weights) for key in first}
+    if isinstance(first, list | tuple):
+        return [_mean(column, weights) for column in zip(*values, strict=True)]
+    total = sum(weights)
+    return sum(value * (weight / total) for value, weight in zip(values, weights, strict=True))

@@ -1,0 +1,46 @@
+"""Writing a stream of batches to files, and reading it back."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from flowrl.data.batch import Batch
+from flowrl.data.recordings import read_batch, recording_files, write_batch
+from flowrl.errors import PlanArgumentError
+from flowrl.flow.iterator import LocalIterator
+from flowrl.flow.operator import Operator
+from flowrl.ops.base import require_batch
+
+
+class WriteBatches(Operator):
+    """Writes each batch to a numbered file in `directory`, and passes it on. Overwrites nothing."""
+
+    applied_with = "for_each"
+
+    def __init__(self, directory: str | os.PathLike[str], format: str = "safetensors") -> None:
+        if format not in ("safetensors", "npz"):
+            raise PlanArgumentError(f"format must be 'safetensors' or 'npz', not {format!r}.")
+        self.directory = str(directory)
+        self.format = format
+        self._number = 0
+
+    def __call__(self, batch: Batch) -> Batch:
+        directory, worker = Path(self.directory), self.metrics.host
+        directory.mkdir(parents=True, exist_ok=True)
+        prefix = f"worker{worker.worker_index}" if worker else "batch"
+        while (path := directory / f"{prefix}-{self._number:08}.{self.format}").exists():
+            self._number += 1
+        write_batch(path, require_batch(batch))
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"number": self._number}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._number = state["number"]
+
+
+def ReadBatches(path: str | os.PathLike[str], repeat: bool = False) -> LocalIterator[Batch]:
+    """The recorded batches in a file, a folder or a glob, in name order, read one at a time."""
+    files = [str(file) for file in recording_files(path)]
+    return LocalIterator(files, repeat).for_each(read_batch).named("ReadBatches")

@@ -1,0 +1,199 @@
+"""Operators that write to replay buffers and read from them."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from flowrl.data.batch import Batch, SampleBatch, by_policy
+from flowrl.errors import DataError, PlanArgumentError, PlanError, require_count
+from flowrl.flow.iterator import LocalIterator
+from flowrl.flow.node import Node
+from flowrl.flow.operator import Operator
+from flowrl.flow.resource import Resource, Use
+from flowrl.flow.signals import AGAIN, Signal, pending, starved
+from flowrl.ops.base import require_batch
+from flowrl.replay.actor import ReplayActor
+from flowrl.replay.simple import SimpleReplayBuffer
+from flowrl.runtime.actor import Future
+
+
+class StoreToReplay(Operator):
+    """Adds each batch to `local_buffer`, or to each of `actors` in turn, and passes it on."""
+
+    applied_with = "for_each"
+
+    def __init__(
+        self, *, local_buffer: Any = None, actors: Sequence[ReplayActor] | None = None
+    ) -> None:
+        self.buffers = _buffers(local_buffer, actors, "StoreToReplay")
+        self._turn = 0
+
+    def __call__(self, batch: Batch) -> Batch:
+        self.buffers[self._turn].add(batch)
+        self._turn = (self._turn + 1) % len(self.buffers)
+        return batch
+
+    def uses(self) -> Iterable[Use]:
+        return _uses(self.buffers, "writes")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"turn": self._turn}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._turn = state["turn"] % len(self.buffers)
+
+
+StoreToReplayBuffer = StoreToReplay
+
+
+def Replay(
+    *, local_buffer: Any = None, actors: Sequence[ReplayActor] | None = None, num_async: int = 4
+) -> LocalIterator[Batch]:
+    """Batches drawn from `local_buffer`, or from `actors` with `num_async` in flight from each.
+
+    While the buffers warm up, its branch gives up its turn.
+    """
+    buffers = _buffers(local_buffer, actors, "Replay")
+    num_async = require_count("num_async", num_async)
+    return LocalIterator(
+        _LocalReplay(buffers) if actors is None else _ActorReplay(buffers, num_async)
+    )
+
+
+class _LocalReplay(Node):
+    title = "Replay"
+    can_wait = endless = True
+
+    def __init__(self, buffers: list[Any]) -> None:
+        super().__init__()
+        self.buffers = buffers
+
+    def pull(self) -> Any:
+        batch = self.buffers[0].replay()
+        return self._warming_up() if batch is None else batch
+
+    def _warming_up(self) -> Signal:
+        buffer = self.buffers[0]
+        added, needed = getattr(buffer, "num_added", 0), getattr(buffer, "learning_starts", 0)
+        return starved(self, f"its buffer to warm up: it has {added} of {max(needed, 1)} steps")
+
+    def uses(self) -> Iterable[Use]:
+        return _uses(self.buffers, "reads")
+
+    def check(self, plan: Sequence[Node]) -> None:
+        if any(getattr(buffer, "ready", True) for buffer in self.buffers):
+            return
+        writers = (use for node in plan for use in node.uses() if use.access != "reads")
+        if not any(use.resource is buffer for use in writers for buffer in self.buffers):
+            raise PlanError(
+                f"{self}, reads a buffer that is empty or not warm, and that nothing in the plan "
+                "writes. Fill it first, or add a branch with StoreToReplay and join the two with "
+                "Concurrently."
+            )
+
+
+class _ActorReplay(_LocalReplay):
+    def __init__(self, actors: list[ReplayActor], num_async: int) -> None:
+        super().__init__(actors)
+        self.num_async = num_async
+        self.requests: deque[deque[Future]] = deque(deque() for _ in actors)
+        self._actors = deque(actors)
+
+    def pull(self) -> Any:
+        for _ in self.buffers:
+            actor, requests = self._actors[0], self.requests[0]
+            self._actors.rotate(-1)
+            self.requests.rotate(-1)
+            while actor.ready and len(requests) < self.num_async:
+                requests.append(actor.request())
+            if requests and requests[0].done():
+                batch = requests.popleft().outcome()
+                return AGAIN if batch is None else batch  # None: the actor has been replaced.
+        if busy := [requests[0] for requests in self.requests if requests]:
+            return pending(self, "its replay actors", busy, certain=True)
+        return self._warming_up()
+
+    def settings(self) -> dict[str, Any]:
+        return {"num_async": self.num_async}
+
+    def unsaved(self) -> str | None:
+        return "the batches in flight" if any(self.requests) else None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for requests in self.requests:
+            requests.clear()
+
+
+class UpdatePriorities(Operator):
+    """Takes `TrainOneStep`'s `(batch, info)`, and sends each row's TD error back to the buffer that
+    it was drawn from. Naming that `buffer`, or a list of actors, puts the loop in the picture.
+    """
+
+    applied_with = "for_each"
+
+    def __init__(self, buffer: Any = None, *, local_buffer: Any = None) -> None:
+        given = local_buffer if buffer is None else buffer
+        self.buffers = given if isinstance(given, list) else [] if given is None else [given]
+
+    def __call__(self, item: tuple[Batch, dict[str, Any]]) -> tuple[Batch, dict[str, Any]]:
+        if not isinstance(item, tuple):
+            raise DataError("UpdatePriorities takes (batch, info): put it after TrainOneStep.")
+        batch, infos = item
+        buffer = self.buffers[0] if len(self.buffers) == 1 else batch.source
+        if buffer is not None and getattr(buffer, "prioritized", False):
+            for policy_id, rows in by_policy(batch).items():
+                if policy_id in infos:
+                    if "td_error" not in infos[policy_id]:
+                        raise DataError(f"The loss of {policy_id!r} gives no per-row 'td_error'.")
+                    errors = infos[policy_id]["td_error"]
+                    buffer.update_priorities(rows[SampleBatch.BATCH_INDEXES], errors, policy_id)
+        return item
+
+    def uses(self) -> Iterable[Use]:
+        return _uses(self.buffers, "writes", "priorities")
+
+
+class MixInReplay(Operator):
+    """Gives each new batch, and with it `replay_proportion` earlier ones on average, drawn from
+    the last `num_slots`. Use it with `combine`.
+    """
+
+    def __init__(self, num_slots: int, replay_proportion: float) -> None:
+        if not (isinstance(replay_proportion, int | float) and replay_proportion >= 0):
+            raise PlanArgumentError(f"replay_proportion must be 0 or more: {replay_proportion!r}.")
+        self.num_slots = require_count("num_slots", num_slots, minimum=int(replay_proportion > 0))
+        self.replay_proportion = replay_proportion
+        self.buffer = SimpleReplayBuffer(num_slots) if replay_proportion else None
+        self._credit = 0.0
+
+    def __call__(self, batch: Batch) -> list[Any]:
+        if self.buffer is None:
+            return [batch]
+        self.buffer.add(require_batch(batch))
+        self._credit += self.replay_proportion
+        times = int(self._credit + 1e-9)
+        self._credit -= times
+        return [batch, *(self.buffer.replay() for _ in range(times))]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"credit": self._credit}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._credit = state["credit"]
+
+
+def _buffers(local_buffer: Any, actors: Sequence[ReplayActor] | None, taker: str) -> list[Any]:
+    if (local_buffer is None) == (actors is None):
+        raise PlanArgumentError(f"{taker} takes either local_buffer= or actors=, and not both.")
+    if actors is None:
+        if not (hasattr(local_buffer, "add") and hasattr(local_buffer, "replay")):
+            raise PlanArgumentError(f"local_buffer must be a replay buffer, not {local_buffer!r}.")
+        return [local_buffer]
+    listed = list(actors) if isinstance(actors, list | tuple) else []
+    if not listed or not all(isinstance(actor, ReplayActor) for actor in listed):
+        raise PlanArgumentError(f"actors must be a list of ReplayActor, not {actors!r}.")
+    return listed
+
+
+def _uses(buffers: list[Any], access: Any, label: str = "") -> list[Use]:
+    return [Use(buffer, access, label) for buffer in buffers if isinstance(buffer, Resource)]

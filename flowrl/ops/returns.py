@@ -1,0 +1,125 @@
+"""Operators that derive something from rewards. Put any reward shaping before them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from flowrl.data.batch import Batch, SampleBatch, map_policies
+from flowrl.errors import PlanArgumentError, PlanError
+from flowrl.maths.moments import RunningMoments
+from flowrl.maths.returns import n_step_returns
+from flowrl.ops.base import WorkersOperator, require_batch
+
+if TYPE_CHECKING:
+    from flowrl.workers.worker_set import WorkerSet
+
+_FROM_LAST_ROW = (SampleBatch.NEW_OBS, SampleBatch.TERMINATEDS, SampleBatch.TRUNCATEDS)
+
+
+class _PerPolicy(WorkersOperator):
+    """Changes the rows of each policy that is being trained, and passes the others by."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        parts = self.trainable_parts(batch)
+        if isinstance(batch, SampleBatch) and parts:
+            return self.change(*parts.popitem())
+        return map_policies(
+            require_batch(batch),
+            lambda name, rows: self.change(name, rows) if name in parts else rows,
+        )
+
+    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+        raise NotImplementedError
+
+
+class ComputeAdvantages(_PerPolicy):
+    """Adds `advantages`, `value_targets` and `vf_preds`, from the rewards as they now are."""
+
+    def __init__(self, workers: "WorkerSet", policies: Sequence[str] | None = None) -> None:
+        super().__init__(workers, policies)
+        if not any(hasattr(policy, "with_advantages") for policy in workers.policies.values()):
+            raise PlanArgumentError(
+                "ComputeAdvantages needs a policy with a value function, such as PPOPolicy."
+            )
+
+    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+        policy = self.workers.get_policy(policy_id)
+        return policy.with_advantages(rows) if hasattr(policy, "with_advantages") else rows
+
+
+class ComputeNStepReturns(_PerPolicy):
+    """Makes each row span the policy's `n_step` steps, or as many as its fragment has left.
+
+    `rewards` become their discounted sum, and `discounts` says what `new_obs` is then worth.
+    """
+
+    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+        anatomy = self.workers.roster.behaviors[policy_id].anatomy
+        if anatomy.n_step == 1:
+            return rows
+        if SampleBatch.DISCOUNTS in rows:
+            raise PlanError("These rows span several steps already: use ComputeNStepReturns once.")
+        returns, discounts, last = n_step_returns(
+            rows[SampleBatch.REWARDS], rows.trajectory_ends(), gamma=anatomy.gamma, n=anatomy.n_step
+        )
+        changed = {name: rows[name][last] for name in _FROM_LAST_ROW if name in rows}
+        changed |= {SampleBatch.REWARDS: returns, SampleBatch.DISCOUNTS: discounts}
+        return SampleBatch.trusting(rows.columns | changed, rows.count)
+
+
+class ComputePriorities(_PerPolicy):
+    """Adds `priorities`, each row's |TD error|, for a prioritized buffer to start from."""
+
+    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+        errors = self.workers.behaviors[policy_id].td_errors(rows)
+        priorities = {SampleBatch.PRIORITIES: np.abs(errors)}
+        return SampleBatch.trusting(rows.columns | priorities, rows.count)
+
+
+class ScaleRewards(_PerPolicy):
+    """Divides rewards by the running deviation of the discounted return, and clips them to ±10.
+
+    Values then stay near 1 whatever the env pays. Reported episode returns are not affected.
+    """
+
+    _OPEN_RETURNS_KEPT = 100_000  # Episodes lost with their worker never say that they ended.
+
+    def __init__(self, workers: "WorkerSet", policies: Sequence[str] | None = None) -> None:
+        super().__init__(workers, policies)
+        self._moments: dict[str, RunningMoments] = {}
+        self._open: dict[tuple[int, int], float] = {}
+
+    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+        moments = self._moments.setdefault(policy_id, RunningMoments())
+        gamma = self.workers.roster.behaviors[policy_id].anatomy.gamma
+        moments.push(np.array(self._running_returns(rows, gamma)))
+        scaled = (rows[SampleBatch.REWARDS] / np.sqrt(moments.variance + 1e-8)).clip(-10, 10)
+        return SampleBatch.trusting(rows.columns | {"rewards": scaled.astype("f4")}, rows.count)
+
+    def _running_returns(self, rows: SampleBatch, gamma: float) -> list[float]:
+        returns = rows[SampleBatch.REWARDS].astype(float).tolist()
+        ended = rows[SampleBatch.TERMINATEDS] | rows[SampleBatch.TRUNCATEDS]
+        owners = [rows.get(name, np.zeros(rows.count)) for name in ("eps_id", "agent_index")]
+        first = 0
+        for last in np.flatnonzero(rows.trajectory_ends()).tolist():
+            key = (int(owners[0][last]), int(owners[1][last]))
+            total = self._open.pop(key, 0.0)
+            for row in range(first, last + 1):
+                total = returns[row] = gamma * total + returns[row]
+            if not ended[last]:
+                self._open[key] = total
+            first = last + 1
+        while len(self._open) > self._OPEN_RETURNS_KEPT:
+            del self._open[next(iter(self._open))]
+        return returns
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = {name: found.state_dict() for name, found in self._moments.items()}
+        return {"moments": moments, "open": self._open}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._open = dict(state["open"])
+        self._moments = {name: RunningMoments() for name in state["moments"]}
+        for name, moments in self._moments.items():
+            moments.load_state_dict(state["moments"][name])

@@ -1,0 +1,71 @@
+"""The sources that sample."""
+
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from flowrl.data.batch import Batch, concat_batches
+from flowrl.errors import PlanArgumentError, did_you_mean
+from flowrl.flow.gather import GatherAsync, GatherRounds
+from flowrl.flow.iterator import LocalIterator
+from flowrl.flow.parallel import ParallelIterator
+from flowrl.flow.signals import Signal
+from flowrl.ops.base import require_workers
+
+if TYPE_CHECKING:
+    from flowrl.workers.worker_set import WorkerSet
+
+_MODES = ("bulk_sync", "async", "raw")
+
+
+@overload
+def ParallelRollouts(
+    workers: "WorkerSet", *, mode: Literal["bulk_sync", "async"] = ..., num_async: int = ...
+) -> LocalIterator[Batch]: ...
+@overload
+def ParallelRollouts(workers: "WorkerSet", *, mode: Literal["raw"]) -> ParallelIterator[Batch]: ...
+def ParallelRollouts(workers: "WorkerSet", *, mode: str = "bulk_sync", num_async: int = 1) -> Any:
+    """A stream of experience.
+
+    `"bulk_sync"` gives one batch joined from all workers, sampled with the newest weights.
+    `"async"` gives one worker's fragment as it comes, with `num_async` in flight from each.
+    `"raw"` gives a `ParallelIterator`, whose steps run on the workers.
+    """
+    require_workers(workers, "ParallelRollouts")
+    if mode not in _MODES:
+        raise PlanArgumentError(
+            f"mode must be one of {_MODES}, not {mode!r}.{did_you_mean(mode, _MODES)}"
+        )
+    if mode == "async":
+        return LocalIterator(_AsyncRollouts(workers, (), num_async))
+    if num_async != 1:
+        raise PlanArgumentError("num_async needs mode='async'.")
+    return ParallelIterator(workers) if mode == "raw" else LocalIterator(_SyncRollouts(workers, ()))
+
+
+def synchronous_parallel_sample(workers: "WorkerSet", concat: bool = True) -> Any:
+    """One fragment from each worker, joined or as a list: `ParallelRollouts` for a plain loop."""
+    shards = require_workers(workers, "synchronous_parallel_sample").open_shards()
+    calls = [shard.submit(_sample) for shard in shards]
+    fragments = [call.result() for call in calls]
+    return concat_batches(fragments) if concat else fragments
+
+
+class _SyncRollouts(GatherRounds):
+    title = "ParallelRollouts"
+
+    def pull(self) -> Any:
+        fragments = super().pull()
+        return fragments if type(fragments) is Signal else concat_batches(fragments)
+
+    def settings(self) -> dict[str, Any]:
+        return {"mode": "bulk_sync"}
+
+
+class _AsyncRollouts(GatherAsync):
+    title = "ParallelRollouts"
+
+    def settings(self) -> dict[str, Any]:
+        return {"mode": "async"} | super().settings()
+
+
+def _sample(worker: Any) -> Batch:
+    return worker.sample()

@@ -1,0 +1,76 @@
+"""Filters that open with time, or with the steps sampled."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from flowrl.errors import PlanArgumentError, require_count
+from flowrl.flow.operator import Gate, Operator
+from flowrl.workers.counters import STEPS_SAMPLED_COUNTER
+
+
+class WaitUntilTimestepsElapsed(Gate):
+    """Rejects everything until the plan has sampled `target_num_timesteps` steps."""
+
+    def __init__(self, target_num_timesteps: int) -> None:
+        self.target_num_timesteps = require_count("The number of steps", target_num_timesteps, 0)
+
+    def __call__(self, item: Any) -> bool:
+        return self.progress() >= self.target_num_timesteps
+
+    def progress(self) -> int:
+        return self.metrics.counters[STEPS_SAMPLED_COUNTER]
+
+    def waits_for(self) -> str:
+        return (
+            f"{self.target_num_timesteps} steps to be sampled; so far there are {self.progress()}"
+        )
+
+
+class OncePerTimestepsElapsed(Operator):
+    """Lets an item through each time `delay_steps` more steps have been sampled."""
+
+    applied_with = "filter"
+
+    def __init__(self, delay_steps: int) -> None:
+        self.delay_steps = require_count("delay_steps", delay_steps, minimum=0)
+        self._last = 0
+
+    def __call__(self, item: Any) -> bool:
+        now = self.metrics.counters[STEPS_SAMPLED_COUNTER]
+        if now - self._last < self.delay_steps:
+            return False
+        self._last = now
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"last": self._last}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._last = state["last"]
+
+
+class OncePerTimeInterval(Operator):
+    """Lets the first item through, and then one each time `delay` seconds have passed."""
+
+    applied_with = "filter"
+
+    def __init__(self, delay: float, clock: Callable[[], float] = time.monotonic) -> None:
+        if not (isinstance(delay, int | float) and delay >= 0):
+            raise PlanArgumentError(f"delay must be 0 or more seconds, not {delay!r}.")
+        self.delay = delay
+        self._clock = clock
+        self._opens_at: float | None = None
+
+    def __call__(self, item: Any) -> bool:
+        now = self._clock()
+        if self._opens_at is not None and now < self._opens_at:
+            return False
+        self._opens_at = now + self.delay
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"wait": None if self._opens_at is None else self._opens_at - self._clock()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._opens_at = None if state["wait"] is None else self._clock() + state["wait"]

@@ -1,0 +1,194 @@
+"""Operators that change weights."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from flowrl.data.batch import Batch
+from flowrl.errors import PlanArgumentError, require_count
+from flowrl.flow.metrics import Metrics
+from flowrl.flow.resource import Use
+from flowrl.ops.base import WorkersOperator
+from flowrl.runtime.interrupts import uninterrupted
+from flowrl.workers.counters import (
+    AGENT_STEPS_TRAINED_COUNTER,
+    STEPS_SAMPLED_COUNTER,
+    STEPS_TRAINED_COUNTER,
+)
+
+if TYPE_CHECKING:
+    from flowrl.workers.worker_set import WorkerSet
+
+Infos = dict[str, dict[str, Any]]  # By policy id.
+
+
+class TrainOneStep(WorkersOperator):
+    """Trains on a batch, and gives `(batch, info)`. The next rollout uses the new weights.
+
+    It makes `num_sgd_iter` passes, each in shuffled minibatches of at most `sgd_minibatch_size`
+    rows, or whole if that is 0. Statistics are in `info[policy_id]["learner_stats"]`.
+    """
+
+    def __init__(
+        self,
+        workers: "WorkerSet",
+        policies: Sequence[str] | None = None,
+        num_sgd_iter: int = 1,
+        sgd_minibatch_size: int = 0,
+    ) -> None:
+        super().__init__(workers, policies)
+        self.num_sgd_iter = require_count("num_sgd_iter", num_sgd_iter)
+        self.sgd_minibatch_size = require_count("sgd_minibatch_size", sgd_minibatch_size, minimum=0)
+
+    def __call__(self, batch: Batch) -> tuple[Batch, Infos]:
+        metrics = self.metrics
+        with uninterrupted():
+            with metrics.timers["learn"]:
+                infos = self.learn(batch, metrics.counters.get(STEPS_SAMPLED_COUNTER, 0))
+            record_training(metrics, self.branch, infos, batch.count, batch.agent_steps())
+            self.workers.sync_weights(infos)
+        return batch, infos
+
+    def learn(self, batch: Batch, steps_sampled: int = 0) -> Infos:
+        """The training alone: nothing is counted, and no worker is told."""
+        infos = {}
+        for policy_id, rows in self.trainable_parts(batch).items():
+            if policy := self.workers.policies.get(policy_id):  # Another thread may remove it.
+                policy.set_timestep(schedule_time(self.workers, policy, steps_sampled))
+                info = policy.learn_on_batch(rows, self.num_sgd_iter, self.sgd_minibatch_size)
+                infos[policy_id] = info
+        return infos
+
+    def uses(self) -> Iterable[Use]:
+        return [Use(self.workers, "writes", "weights")]
+
+
+def train_one_step(
+    workers: "WorkerSet", batch: Batch, num_sgd_iter: int = 1, sgd_minibatch_size: int = 0
+) -> Infos:
+    """`TrainOneStep` for a plain loop. Gives its `info`."""
+    return TrainOneStep(workers, None, num_sgd_iter, sgd_minibatch_size)(batch)[1]
+
+
+class UpdateTargetNetwork(WorkersOperator):
+    """Refreshes target networks every `target_update_freq` steps, and passes its item on.
+
+    The steps are those that the plan has sampled, or with `by_steps_trained` trained on. With
+    `per_policy`, each policy counts the rows that it has itself been trained on.
+    """
+
+    def __init__(
+        self,
+        workers: "WorkerSet",
+        target_update_freq: int,
+        by_steps_trained: bool = False,
+        policies: Sequence[str] | None = None,
+        *,
+        per_policy: bool = False,
+    ) -> None:
+        super().__init__(workers, policies)
+        if not any(policy.has_target for policy in workers.policies.values()):
+            raise PlanArgumentError("UpdateTargetNetwork needs a policy with a target network.")
+        self.target_update_freq = require_count("target_update_freq", target_update_freq, minimum=0)
+        self.by_steps_trained = by_steps_trained
+        self.per_policy = per_policy
+        trained = by_steps_trained or per_policy
+        self._counter = STEPS_TRAINED_COUNTER if trained else STEPS_SAMPLED_COUNTER
+        self._last_update = 0
+
+    def __call__(self, item: Any) -> Any:
+        counters, interval = self.metrics.counters, self.target_update_freq
+        now = counters[self._counter]
+        if not self.per_policy and now - self._last_update < interval:
+            return item
+        policies = (self.workers.policies[policy_id] for policy_id in self.policy_ids())
+        due = [policy for policy in policies if policy.has_target]
+        if self.per_policy:
+            due = [p for p in due if p.steps_trained - p.steps_at_target_update >= max(interval, 1)]
+        if due:
+            with uninterrupted():
+                for policy in due:
+                    policy.update_target()
+                counters["num_target_updates"] += 1
+                counters["last_target_update_ts"] = self._last_update = now
+        return item
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"last_update": self._last_update}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._last_update = state["last_update"]
+
+
+class BroadcastWeights(WorkersOperator):
+    """Sends all workers the current weights after every `interval` items, and passes them on."""
+
+    def __init__(self, workers: "WorkerSet", interval: int = 1) -> None:
+        super().__init__(workers)
+        self.interval = require_count("interval", interval)
+        self._seen = 0
+
+    def __call__(self, item: Any) -> Any:
+        self._seen = (self._seen + 1) % self.interval
+        if not self._seen:
+            self.workers.sync_weights(self.policy_ids())
+            self.metrics.counters["num_weight_broadcasts"] += 1
+        return item
+
+    def uses(self) -> Iterable[Use]:
+        return [Use(self.workers, "writes", "weights")]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seen": self._seen}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._seen = state["seen"]
+
+
+class RefreshWorkerWeights(WorkersOperator):
+    """Takes `(worker, batch)` and gives the batch. Each worker gets the current weights once it
+    has delivered `max_steps` steps with its last ones.
+    """
+
+    def __init__(self, workers: "WorkerSet", max_steps: int) -> None:
+        super().__init__(workers)
+        self.max_steps = require_count("max_steps", max_steps)
+        self._steps: dict[int, int] = {}
+
+    def __call__(self, item: tuple[Any, Batch]) -> Batch:
+        worker, batch = item
+        steps = self._steps.pop(worker.worker_index, 0) + batch.count
+        if steps < self.max_steps:
+            self._steps[worker.worker_index] = steps
+        else:
+            self.workers.sync_weights(self.policy_ids(), to=[worker])
+            self.metrics.counters["num_weight_syncs"] += 1
+        return batch
+
+    def uses(self) -> Iterable[Use]:
+        return [Use(self.workers, "writes", "weights")]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self._steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._steps = dict(state["steps"])
+
+
+def schedule_time(workers: "WorkerSet", policy: Any, steps_counted: int) -> int:
+    """Schedules run on steps sampled; in a plan that samples none, on steps trained."""
+    return steps_counted or workers.ledger.steps_sampled or policy.steps_trained
+
+
+def record_training(
+    metrics: Metrics, branch: str | None, infos: Infos, env_steps: int, agent_steps: int
+) -> None:
+    """Count one trained batch, and keep its statistics for the next result."""
+    metrics.counters[STEPS_TRAINED_COUNTER] += env_steps
+    metrics.counters[AGENT_STEPS_TRAINED_COUNTER] += agent_steps
+    stats = {policy_id: info["learner_stats"] for policy_id, info in infos.items()}
+    metrics.info.setdefault("learner", {}).update(stats)
+    if branch is not None:
+        branches = metrics.info.setdefault("branches", {})
+        own = branches.setdefault(branch, {STEPS_TRAINED_COUNTER: 0, "learner": {}})
+        own[STEPS_TRAINED_COUNTER] += env_steps
+        own["learner"].update(stats)

@@ -1,0 +1,1 @@
+"""The acting halves of policies. They import no torch, so workers start fast and stay small."""

@@ -1,0 +1,130 @@
+"""Typed, immutable settings, whose mistakes are reported in the user's own words."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self, get_args
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from flowrl.errors import ConfigError, did_you_mean
+
+
+def _number(value: Any) -> Any:
+    """Numbers may come as numpy's, or as text such as `1e5`, which YAML leaves unparsed."""
+    if isinstance(value, bool | np.bool_):
+        raise ValueError("should be a number")
+    if isinstance(value, str):
+        for parse in (int, float):
+            with contextlib.suppress(ValueError):
+                return parse(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+_AS_NUMBER = BeforeValidator(_number)
+
+Count = Annotated[int, Field(ge=1), _AS_NUMBER]
+Whole = Annotated[int, Field(ge=0), _AS_NUMBER]
+Real = Annotated[float, Field(allow_inf_nan=False), _AS_NUMBER]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _AS_NUMBER]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _AS_NUMBER]
+Fraction = Annotated[float, Field(ge=0, le=1), _AS_NUMBER]
+
+
+class Settings(BaseModel):
+    """Read a setting as `config.lr` or `config["lr"]`."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        arbitrary_types_allowed=True,
+        defer_build=True,
+        protected_namespaces=(),
+    )
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            problems = dict.fromkeys(_explain(type(self), found) for found in error.errors())
+            raise ConfigError(" ".join(problems)) from None
+
+    # Tells pydantic to validate nested settings itself, so that a problem keeps its full path.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @classmethod
+    def parse(cls, values: "Mapping[str, Any] | Settings | None") -> Self:
+        """From a dict, all of whose keys must be known; or the known part of other settings."""
+        if isinstance(values, cls):
+            return values
+        if isinstance(values, Settings):
+            values = {key: value for key, value in values.to_dict().items() if key in cls.names()}
+        if not isinstance(values, Mapping | None):
+            raise ConfigError(f"Settings must be given as a dict, not as {values!r}.")
+        return cls(**{str(key): value for key, value in (values or {}).items()})
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return list(cls.model_fields)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting, with nested settings as dicts."""
+        return {
+            key: value.to_dict() if isinstance(value, Settings) else value
+            for key, value in self.items()
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(f"There is no setting {name!r}.{did_you_mean(name, self.names())}")
+        return getattr(self, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in type(self).model_fields
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self, name) if name in self else default
+
+    def keys(self) -> list[str]:
+        return self.names()
+
+    def items(self) -> Iterator[tuple[str, Any]]:
+        return ((name, getattr(self, name)) for name in self.names())
+
+
+def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it. Nested dicts are merged, not replaced."""
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = overlay(merged[key], value) if nested else value
+    return merged
+
+
+def _explain(root: type[Settings], problem: Mapping[str, Any]) -> str:
+    path = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return f"Unknown setting {path!r}.{_nearest(root, path)}"
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if problem["type"] == "model_type":
+        message = "should be a dict"
+    if not path or message.endswith("."):  # A whole sentence, from one of our own checks.
+        return message
+    return f"{path} {message[0].lower()}{message[1:]}, not {problem['input']!r:.80}."
+
+
+def _nearest(root: type[Settings], path: str) -> str:
+    """Siblings come first; failing those, the same name at another depth."""
+    parent, _, name = path.rpartition(".")
+    paths = list(_paths(root))
+    siblings = [known.rpartition(".")[2] for known in paths if known.rpartition(".")[0] == parent]
+    elsewhere = [known for known in paths if known.rpartition(".")[2] == name]
+    return f" Did you mean {elsewhere[0]!r}?" if elsewhere else did_you_mean(name, siblings)
+
+
+def _paths(settings: type[Settings]) -> Iterator[str]:
+    for name, field in settings.model_fields.items():
+        yield name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Settings):
+                yield from (f"{name}.{inner}" for inner in _paths(kind))

@@ -1,0 +1,49 @@
+"""The settings of a `WorkerSet`."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from flowrl.settings import Count, NonNegative, Positive, Settings, Whole
+
+MAX_WORKERS = 1024
+MAX_ENVS_PER_WORKER = 65_536
+
+NumWorkers = Annotated[Whole, Field(le=MAX_WORKERS)]
+BatchMode = Literal["truncate_episodes", "complete_episodes"]
+
+
+class WorkerConfig(Settings):
+    num_workers: NumWorkers = 0
+    num_envs_per_worker: Annotated[Count, Field(le=MAX_ENVS_PER_WORKER)] = 1
+    rollout_fragment_length: Count = 200
+    batch_mode: BatchMode = "truncate_episodes"
+    seed: Whole | None = None
+    env_config: dict[str, Any] = Field(default={})
+    callbacks: Any = None
+
+    policy_mapping_fn: Callable[..., Any] | None = None
+    policies_to_train: list[str] | None = None
+
+    backend: Literal["multiprocess", "inline", "ray"] = "multiprocess"
+    resources_per_worker: dict[str, NonNegative] | None = None
+    num_learners: Annotated[Count, Field(le=64)] = 1
+    learner_threads: Count = 1  # For torch and BLAS in the driver. A second one slows small models.
+
+    max_worker_restarts: Whole = 3
+    sample_timeout_s: Positive | None = None
+    restart_failed_envs: bool = False
+
+    def fragment_length(self, num_envs: int) -> int:
+        """The steps that each of a worker's `num_envs` envs adds to a fragment."""
+        return self.rollout_fragment_length
+
+    @model_validator(mode="after")
+    def _can_time_out(self) -> Self:
+        if self.sample_timeout_s and (not self.num_workers or self.backend == "inline"):
+            raise ValueError(
+                "sample_timeout_s needs workers in processes of their own, as the driver cannot "
+                "replace itself: set num_workers to 1 or more, on a backend other than 'inline'."
+            )
+        return self

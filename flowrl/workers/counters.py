@@ -1,0 +1,13 @@
+"""The names of the counters that every plan keeps."""
+
+from flowrl.flow.metrics import Metrics
+
+STEPS_SAMPLED_COUNTER = "num_steps_sampled"
+STEPS_TRAINED_COUNTER = "num_steps_trained"
+AGENT_STEPS_SAMPLED_COUNTER = "num_agent_steps_sampled"
+AGENT_STEPS_TRAINED_COUNTER = "num_agent_steps_trained"
+
+
+def count_sampled(metrics: Metrics, env_steps: int, agent_steps: int) -> None:
+    metrics.counters[STEPS_SAMPLED_COUNTER] += env_steps
+    metrics.counters[AGENT_STEPS_SAMPLED_COUNTER] += agent_steps

@@ -1,0 +1,78 @@
+"""Worker 0, which lives in the driver beside the policies that learn."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch
+from flowrl.errors import FlowError, WorkerError
+from flowrl.runtime.failures import worker_error
+from flowrl.workers.ledger import Ledger
+from flowrl.workers.rollout_worker import RolloutWorker, WorkerSpec
+
+if TYPE_CHECKING:
+    from flowrl.policies.policy import Policy
+
+
+class LocalWorker(RolloutWorker):
+    """Always acts with the newest weights. It is also a `Shard`, whose calls run at once."""
+
+    def __init__(self, spec: WorkerSpec, policies: Mapping[str, "Policy"], ledger: Ledger) -> None:
+        super().__init__(spec, worker_index=0)
+        self.policies = policies
+        self.ledger = ledger
+        self.stopped = False
+        self._loaded: dict[str, tuple[Any, ...]] = {}
+
+    def sample(self) -> Batch:
+        if self.stopped:
+            raise WorkerError("The workers have been stopped, and cannot sample.")
+        self.catch_up()
+        try:
+            return super().sample()
+        except FlowError:
+            raise
+        except Exception as error:
+            raise worker_error(error, "worker 0") from error
+        finally:
+            self.ledger.record(self.take_report())
+
+    def catch_up(self) -> None:
+        for policy_id, behavior in self.behaviors.items():
+            policy = self.policies[policy_id]
+            behavior.timestep = self.ledger.steps_sampled
+            if self._loaded.get(policy_id) != (version := (behavior, policy.version)):
+                self._loaded[policy_id] = version
+                behavior.load(policy.snapshot())
+
+    def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> "Policy":
+        return self.policies[policy_id]
+
+    def apply(self, function: Callable[..., Any], *args: Any) -> Any:
+        self.catch_up()
+        return function(self, *args)
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Any:
+        return _Finished(function(self, *args))
+
+    def install(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Any:
+        return self.submit(function, *args)
+
+    def uninstall(self, key: Hashable) -> None:
+        """Nothing to forget: this worker is never replaced."""
+
+    def close(self) -> None:
+        self.stopped = True
+        super().close()
+
+
+class _Finished:
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def done(self) -> bool:
+        return True
+
+    def result(self) -> Any:
+        return self.value

@@ -1,0 +1,209 @@
+"""The sampler for PettingZoo envs, parallel or turn-based."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from flowrl.data.batch import MultiAgentBatch, SampleBatch
+from flowrl.envs.multi_agent import Agent, GameGroup, Turn
+from flowrl.workers.episodes import Episode
+from flowrl.workers.sampler import Sampler
+
+if TYPE_CHECKING:
+    from flowrl.workers.rollout_worker import RolloutWorker
+
+Row = dict[str, Any]
+
+
+@dataclass
+class _Track:
+    """One agent's part in one episode. A row stays open until the agent next observes."""
+
+    policy_id: str
+    agent_index: int
+    obs: np.ndarray | None = None  # What it must act on now, if it is its turn.
+    state: np.ndarray | None = None
+    open_row: Row | None = None
+    rows: list[Row] = field(default_factory=list)
+    moves: int = 0
+    total_reward: float = 0.0
+
+
+@dataclass
+class _Match:
+    episode: Episode
+    tracks: dict[Agent, _Track] = field(default_factory=dict)
+
+
+class MultiAgentSampler(Sampler):
+    """An env step is one move in a turn-based game, and one joint move in a parallel one."""
+
+    envs: GameGroup
+
+    def __init__(self, worker: "RolloutWorker", envs: GameGroup) -> None:
+        super().__init__(worker, envs)
+        self.matches: list[_Match] = []
+
+    def reset(self, seeds: list[int] | None) -> None:
+        self.matches = [
+            self._begin(slot, game.reset(seeds and seeds[slot]))  # type: ignore[arg-type]
+            for slot, game in enumerate(self.envs.games)
+        ]
+
+    def collect(self) -> MultiAgentBatch:
+        finished: list[_Match] = []
+        steps = 0
+        while steps < self.fragment_steps:
+            for slot, actions in enumerate(self._act()):
+                match = self.matches[slot]
+                try:
+                    turn = self.envs.games[slot].step(actions)
+                except Exception as error:
+                    self.matches[slot] = self._begin(slot, self.envs.recover(slot, error))
+                    self.worker.envs_restarted(1)
+                    continue
+                self._take_turn(match, turn, actions)
+                if not self.whole_episodes:
+                    steps += 1
+                if turn.over:
+                    steps += match.episode.length if self.whole_episodes else 0
+                    finished.append(self._end(match))
+                    self.matches[slot] = self._begin(slot, self.envs.games[slot].reset())
+            for behavior in self.worker.behaviors.values():
+                behavior.timestep += self.num_envs
+        return self._assemble(finished if self.whole_episodes else finished + self.matches, steps)
+
+    def _act(self) -> list[dict[Agent, Any]]:
+        """The actions for each game, with one forward pass for each policy."""
+        started = time.perf_counter()
+        movers: dict[str, list[tuple[int, Agent, _Track]]] = defaultdict(list)
+        for slot, match in enumerate(self.matches):
+            for agent, track in match.tracks.items():
+                if track.obs is not None:
+                    movers[track.policy_id].append((slot, agent, track))
+        actions: list[dict[Agent, Any]] = [{} for _ in self.matches]
+        for policy_id, group in movers.items():
+            for (slot, agent, _), action in zip(group, self._act_as(policy_id, group), strict=True):
+                actions[slot][agent] = action
+        self.worker.report.acting_time += time.perf_counter() - started
+        return actions
+
+    def _act_as(self, policy_id: str, group: list[tuple[int, Agent, _Track]]) -> list[Any]:
+        behavior = self.worker.behaviors[policy_id]
+        tracks = [track for _, _, track in group]
+        columns = {
+            SampleBatch.OBS: np.array([track.obs for track in tracks]),
+            SampleBatch.T: np.array([track.moves for track in tracks]),
+        }
+        self.require_finite(columns)
+        state = np.array([track.state for track in tracks]) if behavior.anatomy.state_size else None
+        keys = [(slot, track.agent_index) for slot, _, track in group]
+        actions, outputs, next_state = behavior.act(columns["obs"], state, self.explore, keys)
+        columns[SampleBatch.ACTIONS] = actions
+        if state is not None and next_state is not None:
+            columns |= {SampleBatch.STATE_IN: state, SampleBatch.STATE_OUT: next_state}
+        behavior.annotate(columns, outputs)  # Now, as a row may stay open until new weights come.
+        for index, track in enumerate(tracks):
+            track.open_row = {name: values[index] for name, values in columns.items()}
+            track.open_row[SampleBatch.REWARDS] = 0.0
+            track.obs, track.state = None, track.open_row.get(SampleBatch.STATE_OUT)
+            track.moves += 1
+        return behavior.actions.decode_rows(actions)
+
+    def _begin(self, slot: int, turn: Turn) -> _Match:
+        match = _Match(Episode(self.begin_episode(slot), slot))
+        self._observe(match, turn)
+        self.notify("on_episode_start", match.episode)
+        return match
+
+    def _take_turn(self, match: _Match, turn: Turn, actions: dict[Agent, Any]) -> None:
+        episode = match.episode
+        for agent, reward in turn.rewards.items():
+            track = self._track(match, agent)
+            track.total_reward += reward
+            episode.total_reward += reward
+            if track.open_row is not None:
+                track.open_row[SampleBatch.REWARDS] += reward
+        self._observe(match, turn)
+        episode.length += 1
+        episode.last_action, episode.last_reward = actions, turn.rewards
+        self.notify("on_episode_step", episode)
+
+    def _observe(self, match: _Match, turn: Turn) -> None:
+        match.episode.last_obs, match.episode.last_info = turn.to_act, turn.infos
+        for agent, (obs, terminated, truncated) in turn.finished.items():
+            self._close_row(match, self._track(match, agent), obs, terminated, truncated)
+        for agent, obs in turn.to_act.items():
+            track = self._track(match, agent)
+            track.obs = self._close_row(match, track, obs, False, False)
+
+    def _close_row(
+        self, match: _Match, track: _Track, obs: Any, terminated: bool, truncated: bool
+    ) -> np.ndarray:
+        behavior = self.worker.behaviors[track.policy_id]
+        stored = behavior.observations.encode(obs)
+        if track.open_row is not None:
+            closing = {
+                SampleBatch.NEW_OBS: stored,
+                SampleBatch.TERMINATEDS: terminated,
+                SampleBatch.TRUNCATEDS: truncated,
+                SampleBatch.EPS_ID: match.episode.episode_id,
+                SampleBatch.AGENT_INDEX: track.agent_index,
+                SampleBatch.CUTS: False,
+            }
+            track.rows.append(track.open_row | closing)
+            track.open_row = None
+        if terminated or truncated:
+            behavior.end_episode((match.episode.env_index, track.agent_index))
+        return stored
+
+    def _track(self, match: _Match, agent: Agent) -> _Track:
+        if agent not in match.tracks:
+            policy_id = self.worker.policy_for(agent, match.episode)
+            state = self.worker.behaviors[policy_id].initial_state(1)
+            index = self.envs.games[match.episode.env_index].possible_agents.index(agent)
+            match.tracks[agent] = _Track(
+                policy_id, index, state=None if state is None else state[0]
+            )
+        return match.tracks[agent]
+
+    def _end(self, match: _Match) -> _Match:
+        returns: dict[str, list[float]] = {}
+        for track in match.tracks.values():
+            returns.setdefault(track.policy_id, []).append(track.total_reward)
+        episode = match.episode
+        self.end_episode(episode.env_index, episode.total_reward, episode.length, episode, returns)
+        return match
+
+    def _assemble(self, matches: list[_Match], env_steps: int) -> MultiAgentBatch:
+        rows: dict[str, list[Row]] = defaultdict(list)
+        for match in sorted(matches, key=lambda match: match.episode.episode_id):
+            for track in match.tracks.values():
+                if track.rows:
+                    track.rows[-1][SampleBatch.CUTS] = True
+                    rows[track.policy_id] += track.rows
+                    track.rows = []
+        batches = {}
+        for policy_id, own in rows.items():
+            columns = {name: np.array([row[name] for row in own]) for name in own[0]}
+            columns[SampleBatch.REWARDS] = columns[SampleBatch.REWARDS].astype(np.float32)
+            self.accept(columns, self.worker.behaviors[policy_id])
+            batches[policy_id] = SampleBatch.trusting(columns, len(own))
+        return MultiAgentBatch(batches, env_steps)
+
+    def open_episodes(self) -> dict[str, Any]:
+        return {
+            "matches": [
+                (match.episode.state_dict(), {a: vars(t) for a, t in match.tracks.items()})
+                for match in self.matches
+            ]
+        }
+
+    def reopen_episodes(self, state: dict[str, Any]) -> None:
+        self.matches = [
+            _Match(Episode(**episode), {agent: _Track(**saved) for agent, saved in tracks.items()})
+            for episode, tracks in state["matches"]
+        ]

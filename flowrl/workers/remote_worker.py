@@ -1,0 +1,245 @@
+"""The driver's handle on a remote worker. It delivers weights, and replaces the worker if need be."""
+
+import math
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Hashable
+from typing import Any, Self
+
+from flowrl.data.batch import Batch
+from flowrl.errors import FlowWarning, WorkerError
+from flowrl.runtime.actor import Actor, ActorDied, Future
+from flowrl.runtime.interrupts import uninterrupted
+from flowrl.workers.ledger import Ledger
+from flowrl.workers.rollout_worker import Report, RolloutWorker, serve
+
+WARN_AFTER_S = 30.0
+
+
+class Call(Future):
+    """A call that outlives its worker: it is sent again to the replacement."""
+
+    future: Future
+
+    def __init__(
+        self, worker: "RemoteWorker", function: Callable[..., Any], args: tuple, timed: bool
+    ) -> None:
+        self.worker, self.function, self.args, self.timed = worker, function, args, timed
+        self.settled = False
+        self.value: Any = None
+        self.error: BaseException | None = None
+
+    def done(self) -> bool:
+        if not self.settled:
+            self.worker.advance()
+        return self.settled
+
+    def ready(self) -> bool:
+        return self.settled or self.worker.calls[0].future.ready()
+
+    def fileno(self) -> int:
+        return self.worker.calls[0].future.fileno()
+
+    def deadline(self) -> float:
+        return self.worker.deadline()
+
+    def outcome(self) -> Any:
+        self.worker.file_reports()
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class RemoteWorker:
+    """`launch(generation)` starts the actor: for the first call, and after each death."""
+
+    def __init__(
+        self,
+        worker_index: int,
+        launch: Callable[[int], Actor],
+        ledger: Ledger,
+        max_restarts: int,
+        timeout_s: float | None,
+    ) -> None:
+        self.worker_index = worker_index
+        self.generation = 0
+        self.calls: deque[Call] = deque()
+        self._launch = launch
+        self._ledger = ledger
+        self._max_restarts = max_restarts
+        self._timeout_s = timeout_s or math.inf
+        self._actor: Actor | None = None
+        self._weights: dict[str, Callable[[], Any]] = {}
+        self._unsent: set[str] = set()
+        self._standing: dict[Hashable, tuple[Callable[..., Any], tuple[Any, ...]]] = {}
+        self._reports: list[Report] = []
+        self._restarts_in_a_row = 0
+        self._busy_since = 0.0
+        self._warned = False
+        self._failure: WorkerError | None = None
+
+    def sample(self) -> Batch:
+        """The worker's next fragment."""
+        return self.submit(RolloutWorker.sample).result()
+
+    def apply(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(worker, *args)`, run there."""
+        return self.submit(function, *args, timed=False).result()
+
+    @property
+    def pid(self) -> int | None:
+        return self._actor and self._actor.pid
+
+    def submit(self, function: Callable[..., Any], *args: Any, timed: bool = True) -> Call:
+        """Start `function(worker, *args)`. A `timed` call is subject to `sample_timeout_s`."""
+        if self._failure is not None:
+            raise self._failure
+        with uninterrupted():
+            if self._actor is None:
+                self._start()
+            return self._send(Call(self, function, args, timed))
+
+    def install(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Call:
+        call = self.submit(function, *args, timed=False)
+        self._standing[key] = (function, args)
+        return call
+
+    def uninstall(self, key: Hashable) -> None:
+        self._standing.pop(key, None)
+
+    def offer(self, weights: dict[str, Callable[[], Any]]) -> None:
+        """Send `weights[policy_id]()` with the next call, unless newer ones are offered first."""
+        self._weights.update(weights)
+        self._unsent.update(weights)
+
+    def forget(self, policy_id: str) -> None:
+        self._weights.pop(policy_id, None)
+        self._unsent.discard(policy_id)
+
+    def advance(self) -> None:
+        """Settle the calls that have been answered, and see to a worker that is dead or late."""
+        while self.calls and self.calls[0].future.done():
+            with uninterrupted():
+                self._settle(self.calls[0])
+        if self.calls and time.monotonic() >= self.deadline():
+            with uninterrupted():
+                self._deal_with_lateness()
+
+    def deadline(self) -> float:
+        limit = self._timeout_s if self.calls and self.calls[0].timed else math.inf
+        return self._busy_since + min(limit, math.inf if self._warned else WARN_AFTER_S)
+
+    def file_reports(self) -> None:
+        """Reports wait for this, so that the ledger's order does not depend on timing."""
+        while self._reports:
+            self._ledger.record(self._reports.pop(0))
+
+    def saved_state(self, patience_s: float) -> dict[str, Any] | None:
+        """The worker's state, unless it is stopped, or stays busy with earlier calls."""
+        try:
+            timeout = patience_s if self.calls else None
+            return self.submit(RolloutWorker.state_dict, timed=False).result(timeout)
+        except (TimeoutError, WorkerError) as error:
+            if isinstance(error, WorkerError) and error is not self._failure:
+                raise
+            return None
+
+    def retire(self) -> list[Actor]:
+        """Refuse all calls from now on. Gives the actor, if any, for the caller to stop."""
+        self._give_up(WorkerError("The workers have been stopped."))
+        return [self._actor] if self._actor else []
+
+    def _start(self) -> None:
+        self._actor = self._launch(self.generation)
+        self._unsent = set(self._weights)
+        self._send(Call(self, _ping, (), timed=False))  # Starting up counts against no time limit.
+        for function, args in self._standing.values():
+            self._send(Call(self, function, args, timed=False))
+
+    def _send(self, call: Call) -> Call:
+        assert self._actor is not None
+        snapshots = [self._weights[policy_id]() for policy_id in self._unsent]
+        timestep = self._ledger.steps_sampled
+        call.future = self._actor.call(serve, timestep, call.function, call.args, *snapshots)
+        self._unsent.clear()
+        if not self.calls:
+            self._busy_since = time.monotonic()
+        self.calls.append(call)
+        return call
+
+    def _settle(self, call: Call) -> None:
+        try:
+            call.value, report = call.future.outcome()
+        except ActorDied as death:
+            self._replace(str(death))
+            return
+        except Exception as error:
+            call.error = error
+        else:
+            self._reports.append(report)
+            if report.steps:
+                self._restarts_in_a_row = 0
+        call.settled = True
+        self.calls.popleft()
+        self._busy_since, self._warned = time.monotonic(), False
+
+    def _deal_with_lateness(self) -> None:
+        waited = time.monotonic() - self._busy_since
+        if self.calls[0].timed and waited >= self._timeout_s:
+            self._replace(
+                f"Worker {self.worker_index} gave no fragment within "
+                f"sample_timeout_s={self._timeout_s:g}."
+            )
+            return
+        self._warned = True
+        _warn(
+            f"Worker {self.worker_index} (process {self.pid}) has not answered for {waited:.0f} s. "
+            "If its env hangs, set sample_timeout_s to have it replaced."
+        )
+
+    def _replace(self, cause: str) -> None:
+        assert self._actor is not None
+        self._actor.kill()
+        if self._restarts_in_a_row >= self._max_restarts:
+            self._give_up(
+                WorkerError(
+                    f"{cause} Giving up on worker {self.worker_index}, after "
+                    f"max_worker_restarts={self._max_restarts} restarts in a row."
+                )
+            )
+            return
+        self._restarts_in_a_row += 1
+        self._ledger.worker_restarts += 1
+        self.generation += 1
+        self._warned = False
+        unanswered, self.calls = self.calls, deque()
+        try:
+            self._start()
+            for call in unanswered:
+                self._send(call)
+        except Exception as error:
+            self.calls = unanswered
+            self._give_up(WorkerError(f"{cause} It could not be replaced: {error}"))
+            return
+        _warn(f"{cause} Worker {self.worker_index} has been replaced.")
+
+    def _give_up(self, failure: WorkerError) -> None:
+        self._failure = self._failure or failure
+        while self.calls:
+            call = self.calls.popleft()
+            call.settled, call.error = True, self._failure
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<worker {self.worker_index}>"
+
+
+def _ping(worker: RolloutWorker) -> None:
+    """Answered once the worker is built."""
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, FlowWarning, stacklevel=2)

@@ -1,0 +1,301 @@
+"""A rollout worker: some envs, and the acting half of each policy. It imports no torch."""
+
+import functools
+import pickle
+import time
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch
+from flowrl.envs.maker import EnvMaker
+from flowrl.envs.multi_agent import GameGroup
+from flowrl.errors import ConfigError, did_you_mean
+from flowrl.flow.iterator import LocalIterator
+from flowrl.flow.node import Node
+from flowrl.maths.moments import RunningMoments
+from flowrl.policies.acting.behavior import Behavior, Snapshot
+from flowrl.workers.env_parameters import set_env_parameter
+from flowrl.workers.episodes import Episode, EpisodeStats, accommodating, hooks_of
+from flowrl.workers.multi_agent import MultiAgentSampler
+from flowrl.workers.sampler import Sampler
+from flowrl.workers.single_agent import SingleAgentSampler
+
+if TYPE_CHECKING:
+    from flowrl.policies.policy import Policy
+
+# The random streams that a seed is split into.
+ENV_STREAM, ACTING_STREAM, POLICY_STREAM, EVALUATION_STREAM = range(4)
+
+
+def random_stream(seed: int, *key: int | str) -> np.random.SeedSequence:
+    """A stream that is independent of that of any other seed or key."""
+    words = [part if isinstance(part, int) else int.from_bytes(part.encode()) for part in key]
+    return np.random.SeedSequence(seed, spawn_key=words)
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """What all the workers of a set have in common."""
+
+    env: EnvMaker
+    seed: int
+    num_workers: int
+    num_envs: int
+    rollout_fragment_length: int
+    batch_mode: str
+    restart_failed_envs: bool
+    callbacks: Any
+    explore: bool = True
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Who plays, and under which conditions. It may change while training."""
+
+    behaviors: Mapping[str, Behavior]  # Each worker gets its own.
+    recipes: Mapping[str, Callable[[], "Policy"] | bytes]  # Pickled, where they need torch.
+    policies_to_train: list[str]
+    policy_mapping_fn: Callable[..., str] | None
+    env_parameters: Mapping[str, Any]
+    env_version: int
+
+
+@dataclass
+class Report:
+    """What a worker did since its last reply."""
+
+    steps: int = 0
+    episodes: list[EpisodeStats] = field(default_factory=list)
+    observed: dict[str, RunningMoments] = field(default_factory=dict)
+    sampling_time: float = 0.0
+    acting_time: float = 0.0
+    env_restarts: int = 0
+
+
+class RolloutWorker:
+    """`generation` counts its predecessors, so that a replacement gets new seeds."""
+
+    def __init__(self, spec: WorkerSpec, worker_index: int, generation: int = 0) -> None:
+        self.spec = spec
+        self.worker_index = worker_index
+        self.generation = generation
+        self.hooks = hooks_of(spec.callbacks)
+        self.behaviors: dict[str, Behavior] = {}
+        self.roster = Roster({}, {}, [], None, {}, 0)
+        self.report = Report()
+        self.streams: dict[int, Node] = {}
+        self._policies: dict[str, Policy] = {}
+        self._mapping: Callable[..., str] | None = None
+
+    # Sampling
+
+    def sample(self) -> Batch:
+        """The next fragment."""
+        started = time.perf_counter()
+        batch = self.sampler.sample()
+        report = self.report
+        report.steps += batch.count
+        report.sampling_time += time.perf_counter() - started
+        return batch
+
+    def items(self) -> LocalIterator[Batch]:
+        """An endless stream of fragments."""
+        return LocalIterator(_Fragments(self))
+
+    @functools.cached_property
+    def env_group(self) -> Any:
+        spec = self.spec
+        group = spec.env.make_group(
+            spec.num_envs, self.worker_index, spec.num_workers, spec.restart_failed_envs
+        )
+        self._apply_env_parameters(group, self.roster.env_parameters)
+        return group
+
+    @functools.cached_property
+    def sampler(self) -> Sampler:
+        group = self.env_group
+        usual = MultiAgentSampler if isinstance(group, GameGroup) else SingleAgentSampler
+        behavior = next(iter(self.behaviors.values()))
+        return (behavior.sampler_class or usual)(self, group)
+
+    @property
+    def envs(self) -> list[Any]:
+        """The envs that have been made: the local worker makes none unless it has to sample."""
+        return self.env_group.envs if "env_group" in vars(self) else []
+
+    def foreach_env(self, fn: Callable[[Any], Any]) -> list[Any]:
+        """A result for each env. A native vector env that stands in for several is asked once."""
+        results = {key: fn(env) for key, env in {id(env): env for env in self.envs}.items()}
+        return [results[id(env)] for env in self.envs]
+
+    def env_seeds(self, count: int) -> list[int]:
+        stream = random_stream(self.spec.seed, ENV_STREAM, self.worker_index, self.generation)
+        return (stream.generate_state(count) >> 1).tolist()  # Some envs take only an int32.
+
+    def envs_restarted(self, count: int) -> None:
+        self.report.env_restarts += count
+        self._apply_env_parameters(self.env_group, self.roster.env_parameters)
+
+    def take_report(self) -> Report:
+        report, self.report = self.report, Report()
+        for policy_id, behavior in self.behaviors.items():
+            if (observed := behavior.take_observed()) is not None:
+                report.observed[policy_id] = observed
+        return report
+
+    def close_envs(self) -> None:
+        vars(self).pop("sampler", None)
+        if group := vars(self).pop("env_group", None):
+            group.close()
+
+    def close(self) -> None:
+        self.close_envs()
+
+    # Policies
+
+    @property
+    def env_version(self) -> int:
+        return self.roster.env_version
+
+    @property
+    def policies_to_train(self) -> list[str]:
+        return self.roster.policies_to_train
+
+    def set_roster(self, roster: Roster) -> None:
+        if roster.env_version != self.env_version and "env_group" in vars(self):
+            self._apply_env_parameters(self.env_group, roster.env_parameters)
+        self.roster = roster
+        self._mapping = roster.policy_mapping_fn and accommodating(roster.policy_mapping_fn)
+        for policy_id in self.behaviors.keys() - roster.behaviors.keys():
+            del self.behaviors[policy_id]
+            self._policies.pop(policy_id, None)
+            if "sampler" in vars(self):
+                self.sampler.running = False  # The policy may be in the middle of an episode.
+        for policy_id, behavior in roster.behaviors.items():
+            if policy_id not in self.behaviors:
+                self.behaviors[policy_id] = behavior
+                self._seed_behavior(policy_id)
+
+    def policy_for(self, agent: Hashable, episode: Episode) -> str:
+        return choose_policy(self._mapping, agent, episode, self, list(self.behaviors))
+
+    def receive(self, timestep: int, snapshots: Mapping[str, Snapshot]) -> None:
+        for policy_id, behavior in self.behaviors.items():
+            behavior.timestep = timestep
+            if policy_id in snapshots:
+                behavior.load(snapshots[policy_id])
+
+    def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> "Policy":
+        """A whole policy with this worker's weights. The first call imports torch."""
+        behavior = self.behaviors[policy_id]
+        if policy_id not in self._policies:
+            recipe = self.roster.recipes[policy_id]
+            self._policies[policy_id] = (
+                pickle.loads(recipe) if isinstance(recipe, bytes) else recipe
+            )()
+        snapshot = Snapshot(behavior.weights, behavior.version, behavior.normalizer)
+        self._policies[policy_id].load_snapshot(snapshot)
+        return self._policies[policy_id]
+
+    def get_weights(self) -> dict[str, dict[str, np.ndarray]]:
+        return {policy_id: self.get_policy(policy_id).get_weights() for policy_id in self.behaviors}
+
+    def _seed_behavior(self, policy_id: str) -> None:
+        key = (ACTING_STREAM, self.worker_index, self.generation, policy_id)
+        stream = random_stream(self.spec.seed, *key)
+        self.behaviors[policy_id].assign(stream, self.worker_index, self.spec.num_workers)
+
+    @staticmethod
+    def _apply_env_parameters(group: Any, parameters: Mapping[str, Any]) -> None:
+        for env in {id(env): env for env in group.envs}.values():
+            for name, value in parameters.items():
+                set_env_parameter(env, name, value)
+
+    # State
+
+    def state_dict(self) -> dict[str, Any]:
+        """`sampler` is None where the open episodes cannot be saved."""
+        return {
+            "generation": self.generation,
+            "behaviors": {name: behavior.state_dict() for name, behavior in self.behaviors.items()},
+            "sampler": self.sampler.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> int:
+        """Gives the generation that it is of from now on."""
+        continued = self.sampler.load_state_dict(state["sampler"])
+        self.generation = state["generation"] + (not continued)
+        self._apply_env_parameters(self.env_group, self.roster.env_parameters)
+        for policy_id, behavior in self.behaviors.items():
+            if policy_id in state["behaviors"]:
+                behavior.load_state_dict(state["behaviors"][policy_id])
+            else:
+                self._seed_behavior(policy_id)
+        return self.generation
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "RolloutWorker":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<worker {self.worker_index}>"
+
+
+class _Fragments(Node):
+    title = "sample"
+    endless = True
+
+    def __init__(self, worker: RolloutWorker) -> None:
+        super().__init__()
+        self.worker = worker
+
+    def pull(self) -> Batch:
+        return self.worker.sample()
+
+
+def choose_policy(
+    mapping: Callable[..., str] | None,
+    agent: Hashable,
+    episode: Episode,
+    worker: Any,
+    known: list[str],
+) -> str:
+    """Without a mapping, an agent plays the policy of its own name, or else the only one."""
+    if mapping is not None:
+        policy_id = mapping(agent_id=agent, episode=episode, worker=worker)
+    elif agent in known or len(known) == 1:
+        policy_id = str(agent) if agent in known else known[0]
+    else:
+        raise ConfigError(
+            f"Pass a policy_mapping_fn, to say which of {known} plays the agent {agent!r}."
+        )
+    if policy_id not in known:
+        raise ConfigError(
+            f"policy_mapping_fn gave {policy_id!r} for the agent {agent!r}, but the policies are "
+            f"{known}.{did_you_mean(policy_id, known)}"
+        )
+    return policy_id
+
+
+def start_worker(spec: WorkerSpec, index: int, generation: int, roster: Roster) -> RolloutWorker:
+    """A remote worker, with its envs made."""
+    worker = RolloutWorker(spec, index, generation)
+    worker.set_roster(roster)
+    _ = worker.sampler
+    return worker
+
+
+def serve(
+    worker: RolloutWorker,
+    timestep: int,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    *snapshots: tuple[str, Snapshot],
+) -> tuple[Any, Report]:
+    """Every call to a remote worker: new weights ride along on the way in, its report on the way
+    out, so neither costs a message.
+    """
+    worker.receive(timestep, dict(snapshots))
+    return function(worker, *args), worker.take_report()

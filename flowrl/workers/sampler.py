@@ -1,0 +1,135 @@
+"""What the single-agent and multi-agent samplers have in common."""
+
+import copy
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from flowrl.data.batch import Batch, SampleBatch
+from flowrl.errors import DataError
+from flowrl.policies.acting.behavior import Behavior
+from flowrl.workers.episodes import Episode, EpisodeStats
+
+if TYPE_CHECKING:
+    from flowrl.workers.rollout_worker import RolloutWorker
+
+ENV_SHIFT = 36  # Above this bit, an episode's id says which env of which worker played it.
+
+
+class Sampler:
+    """Plays one worker's envs, and turns what happens into fragments."""
+
+    def __init__(self, worker: "RolloutWorker", envs: Any) -> None:
+        self.worker = worker
+        self.envs = envs
+        self.num_envs: int = envs.num_envs
+        self.fragment_steps = worker.spec.rollout_fragment_length * self.num_envs
+        self.whole_episodes = worker.spec.batch_mode == "complete_episodes"
+        self.explore = worker.spec.explore
+        self.hooks = worker.hooks
+        self.running = False  # False until the first reset, and after a failure.
+        self._seeded = False
+        self._episodes_begun = [0] * self.num_envs
+        self._env_versions = [0] * self.num_envs
+
+    def sample(self) -> Batch:
+        if not self.running:
+            self.reset(None if self._seeded else self.worker.env_seeds(self.num_envs))
+            self._seeded = True
+        self.running = False  # If anything is raised, the envs are in no known state.
+        batch = self.collect()
+        self.running = True
+        return batch
+
+    def reset(self, seeds: list[int] | None) -> None:
+        """Drop the open episodes and begin new ones."""
+        raise NotImplementedError
+
+    def collect(self) -> Batch:
+        raise NotImplementedError
+
+    def open_episodes(self) -> dict[str, Any]:
+        """What it takes, besides the envs' snapshots, to go on with the open episodes."""
+        raise NotImplementedError
+
+    def reopen_episodes(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def begin_episode(self, slot: int) -> int:
+        """An id that no other episode of the run has. Ids sort by worker, env and time."""
+        self._env_versions[slot] = self.worker.env_version
+        self._episodes_begun[slot] += 1
+        env = self.worker.worker_index << 16 | slot
+        serial = (self.worker.generation << 26) + self._episodes_begun[slot]
+        return env << ENV_SHIFT | serial % (1 << ENV_SHIFT)
+
+    def end_episode(
+        self,
+        slot: int,
+        reward: float,
+        length: int,
+        episode: Episode | None,
+        policy_rewards: dict[str, list[float]] | None = None,
+    ) -> None:
+        metrics = {}
+        if episode is not None:
+            self.notify("on_episode_end", episode)
+            metrics = {name: float(value) for name, value in episode.custom_metrics.items()}
+        if math.isfinite(reward):  # Otherwise the fragment is about to be refused.
+            self.worker.report.episodes.append(
+                EpisodeStats(
+                    reward, length, slot, self._env_versions[slot], policy_rewards or {}, metrics
+                )
+            )
+
+    def notify(self, name: str, episode: Episode) -> None:
+        if hook := self.hooks.get(name):
+            envs, slot = self.envs.envs, episode.env_index
+            hook(episode=episode, env=envs[slot % len(envs)], worker=self.worker, env_index=slot)
+
+    def accept(self, columns: dict[str, np.ndarray], behavior: Behavior) -> None:
+        """Check a fragment's rows, and count them towards the observation filter."""
+        self.require_finite(columns)
+        legal = behavior.legal_actions(columns[SampleBatch.OBS])
+        if legal is not None and not legal.any(axis=1).all():
+            raise DataError("An action_mask allowed no action, but its episode had not ended.")
+        behavior.observe(columns[SampleBatch.OBS])
+
+    def require_finite(self, columns: dict[str, np.ndarray]) -> None:
+        for name in (SampleBatch.NEW_OBS, SampleBatch.OBS, SampleBatch.REWARDS):
+            values = columns.get(name)
+            if values is None or values.dtype.kind != "f":
+                continue
+            finite = np.isfinite(values)
+            if np.count_nonzero(finite) == finite.size:
+                continue
+            row = int(np.argmin(finite.reshape(len(values), -1).all(axis=1)))
+            field = "a reward" if name == SampleBatch.REWARDS else "an observation"
+            raise DataError(
+                f"The env gave {field} that is NaN or inf: {name} is {values[row]} on worker "
+                f"{self.worker.worker_index}, at step {columns[SampleBatch.T][row]} of an episode."
+            )
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """None if the envs have no snapshots."""
+        state = {"seeded": self._seeded, "episodes_begun": self._episodes_begun}
+        if not self.running:
+            return None if self._seeded else state
+        envs = self.envs.state_dict()
+        if envs is None:
+            return None
+        return state | {"envs": envs, "versions": self._env_versions, "open": self.open_episodes()}
+
+    def load_state_dict(self, state: dict[str, Any] | None) -> bool:
+        """Whether `state` could be continued. If not, the envs start again with new seeds."""
+        self.running = self._seeded = False
+        if state is None or len(state["episodes_begun"]) != self.num_envs:
+            return False
+        self._episodes_begun = list(state["episodes_begun"])
+        if "envs" in state:
+            self.envs.load_state_dict(state["envs"])
+            self.reopen_episodes(copy.deepcopy(state["open"]))
+            self._env_versions = list(state["versions"])
+            self.running = self._seeded = True
+        return True
