@@ -1,0 +1,212 @@
+"""RLlib's settings in flowrl's terms: renamed, dropped when harmless, or refused with a reason."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, get_args
+
+from flowrl.algorithms.presets import PRESETS
+from flowrl.errors import ConfigError
+from flowrl.settings import Settings
+
+_REPLAY = "replay_buffer_config."
+
+# RLlib's path, and ours.
+RENAMED = {
+    "lambda": "lambda_",
+    "num_rollout_workers": "num_workers",
+    "num_env_runners": "num_workers",
+    "num_envs_per_env_runner": "num_envs_per_worker",
+    "sample_batch_size": "rollout_fragment_length",
+    "minibatch_size": "sgd_minibatch_size",
+    "num_epochs": "num_sgd_iter",
+    "vf_share_layers": "model.vf_share_layers",
+    "timesteps_per_iteration": "min_sample_timesteps_per_reporting",
+    "min_sample_timesteps_per_iteration": "min_sample_timesteps_per_reporting",
+    "min_iter_time_s": "min_time_s_per_reporting",
+    "min_time_s_per_iteration": "min_time_s_per_reporting",
+    "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
+    "collect_metrics_timeout": "metrics_episode_collection_timeout_s",
+    "evaluation_num_episodes": "evaluation_duration",
+    "restart_failed_sub_environments": "restart_failed_envs",
+    "max_num_worker_restarts": "max_worker_restarts",
+    "max_num_env_runner_restarts": "max_worker_restarts",
+    "custom_resources_per_worker": "resources_per_worker",
+    "max_sample_requests_in_flight_per_worker": "max_requests_in_flight_per_worker",
+    "max_requests_in_flight_per_env_runner": "max_requests_in_flight_per_worker",
+    "multiagent.policies": "policies",
+    "multiagent.policy_mapping_fn": "policy_mapping_fn",
+    "multiagent.policies_to_train": "policies_to_train",
+    "optimizer.num_replay_buffer_shards": "num_replay_buffer_shards",
+    "optimizer.max_weight_sync_delay": "max_weight_sync_delay",
+    "buffer_size": _REPLAY + "capacity",
+    "learning_starts": _REPLAY + "learning_starts",
+    "num_steps_sampled_before_learning_starts": _REPLAY + "learning_starts",
+    "replay_sequence_length": _REPLAY + "replay_sequence_length",
+    "burn_in": _REPLAY + "replay_burn_in",
+    "prioritized_replay": _REPLAY + "prioritized_replay",
+    "prioritized_replay_alpha": _REPLAY + "prioritized_replay_alpha",
+    "prioritized_replay_beta": _REPLAY + "prioritized_replay_beta",
+    "prioritized_replay_eps": _REPLAY + "prioritized_replay_eps",
+    _REPLAY + "alpha": _REPLAY + "prioritized_replay_alpha",
+    _REPLAY + "beta": _REPLAY + "prioritized_replay_beta",
+}
+
+# These tune RLlib's own machinery, so that no value of theirs changes what is learned.
+IGNORED = {
+    "_disable_execution_plan_api",
+    "_disable_preprocessor_api",
+    "compress_observations",
+    "create_env_on_driver",
+    "disable_env_checking",
+    "eager_tracing",
+    "evaluation_num_env_runners",
+    "evaluation_num_workers",
+    "evaluation_parallel_to_training",
+    "learner_queue_timeout",
+    "log_level",
+    "log_sys_usage",
+    "num_cpus_for_driver",
+    "num_cpus_per_env_runner",
+    "num_cpus_per_worker",
+    "remote_worker_envs",
+    "simple_optimizer",
+    "multiagent.policy_map_capacity",
+    "optimizer.debug",
+    _REPLAY + "_enable_replay_buffer_api",
+}
+
+
+class Fixed(NamedTuple):
+    """A choice in RLlib that is none here: the values that describe flowrl, and the way out."""
+
+    harmless: tuple[Any, ...]
+    advice: str
+
+
+_CPU_WORKERS = Fixed((0,), "workers act on the CPU, and only the learner takes device='cuda'")
+FIXED = {
+    "framework": Fixed(("torch",), "flowrl trains with torch only"),
+    "num_gpus": Fixed((0,), "use device='cuda', and num_learners for several GPUs"),
+    "num_gpus_per_worker": _CPU_WORKERS,
+    "num_gpus_per_env_runner": _CPU_WORKERS,
+    "explore": Fixed((True,), "training always explores, and evaluation never does"),
+    "use_gae": Fixed((True,), "lambda_=1 gives plain discounted returns"),
+    "use_critic": Fixed((True,), "the actor-critic algorithms always learn a value function"),
+    "vtrace": Fixed((True,), "IMPALA and APPO always use V-trace"),
+    "twin_q": Fixed((True,), "SAC and TD3 always have two critics"),
+    "vf_clip_param": Fixed((None, float("inf")), "the value loss is never clipped"),
+    "opt_type": Fixed(("adam",), "the optimiser is always Adam"),
+    "shuffle_sequences": Fixed((True,), "minibatches are always shuffled"),
+    "clip_actions": Fixed((True,), "actions are always clipped to the space"),
+    "normalize_actions": Fixed((False,), "wrap the env in Gymnasium's RescaleAction"),
+    "clip_rewards": Fixed((None, False), "wrap the env in Gymnasium's ClipReward"),
+    "horizon": Fixed((None,), "use env_config.max_episode_steps, or Gymnasium's TimeLimit"),
+    "soft_horizon": Fixed((False,), "an episode's end always resets the env"),
+    "no_done_at_end": Fixed((False,), "a truncated episode is always bootstrapped"),
+    "sample_async": Fixed((False,), "ParallelRollouts(mode='async') samples asynchronously"),
+    "synchronize_filters": Fixed((True,), "all workers always share one observation filter"),
+    "ignore_worker_failures": Fixed((False,), "use max_worker_restarts and restart_failed_envs"),
+    "recreate_failed_workers": Fixed((True,), "use max_worker_restarts=0 to stop at a death"),
+    "worker_side_prioritization": Fixed((), "Ape-X's workers compute priorities, and no others do"),
+    "evaluation_duration_unit": Fixed(("episodes",), "evaluation_duration counts episodes"),
+    "input": Fixed(("sampler",), "use ReadBatches and Mix in a plan"),
+    "output": Fixed((None,), "use WriteBatches in a plan"),
+    "hiddens": Fixed(([],), "list every layer in model.fcnet_hiddens"),
+    "optimization": Fixed((), "one lr serves the actor, the critics and the temperature"),
+    "Q_model": Fixed((), "model describes both the actor and the critics"),
+    "policy_model": Fixed((), "model describes both the actor and the critics"),
+    "model.post_fcnet_hiddens": Fixed(([], None), "list every layer in model.fcnet_hiddens"),
+    "model.free_log_std": Fixed((True,), "a Gaussian's deviation never depends on the state"),
+    "model.use_attention": Fixed((False,), "use model.use_lstm or model.custom_model"),
+    "model.lstm_use_prev_action": Fixed((False,), "add it to the env's observation"),
+    "model.lstm_use_prev_reward": Fixed((False,), "add it to the env's observation"),
+    "multiagent.count_steps_by": Fixed(("env_steps",), "use ConcatBatches(count_steps_by=...)"),
+    "multiagent.replay_mode": Fixed(("independent",), "each policy has a buffer of its own"),
+    _REPLAY + "prioritized_replay": Fixed((False,), "this algorithm replays uniformly; see DQN"),
+}
+
+_SECTIONS = ("model", "multiagent", "optimizer", "replay_buffer_config")
+
+
+def translate(settings: Mapping[str, Any], config_class: type[Settings]) -> dict[str, Any]:
+    """`settings` under the names of `config_class`. What neither library knows is left as it is.
+
+    Two spellings of one setting must agree, unless one of them came out of a preset.
+    """
+    known = set(_known_paths(config_class))
+    given: dict[str, tuple[str, Any]] = {}  # By our path: the user's spelling, and the value.
+    for spelling, original in _flattened(settings):
+        if (found := _translated(spelling, original, known)) is None:
+            continue
+        path, value = found
+        if path in given and given[path][1] != value:
+            if _is_from_a_preset(spelling, value):
+                continue
+            if not _is_from_a_preset(*given[path]):
+                raise ConfigError(
+                    f"{given[path][0]}={given[path][1]!r} and {spelling}={original!r} both set "
+                    f"{path}. Keep one of them."
+                )
+        given[path] = spelling, value
+    return _nested({path: value for path, (_, value) in given.items()})
+
+
+def _translated(path: str, value: Any, known: set[str]) -> tuple[str, Any] | None:
+    """Our path and value for one of RLlib's, or None if it can be dropped."""
+    if path in known:
+        return path, value
+    if path in IGNORED or (path in ("multiagent", "optimizer") and not value):
+        return None
+    if path == _REPLAY + "type" and "replay_buffer_config" in known:
+        is_prioritized = "prioritized" in str(value).lower()
+        return _translated(_REPLAY + "prioritized_replay", is_prioritized, known)
+    if path == "num_gpus" and value == 1 and "device" in known:
+        return "device", "cuda"
+    ours = RENAMED.get(path, path)
+    if ours in known:
+        return ours, value
+    if ours not in FIXED:
+        return path, value
+    if value in FIXED[ours].harmless:
+        return None
+    raise ConfigError(f"RLlib's {path}={value!r} is not supported: {FIXED[ours].advice}.")
+
+
+def _flattened(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if key in _SECTIONS and isinstance(value, Mapping) and value:
+            yield from ((f"{key}.{name}", inner) for name, inner in value.items())
+        else:
+            yield str(key), value
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested = {path: value for path, value in flat.items() if not _section_of(path)}
+    for path, value in flat.items():
+        if section := _section_of(path):
+            whole = nested.get(section) or {}
+            whole = whole.to_dict() if isinstance(whole, Settings) else whole
+            if isinstance(whole, Mapping):  # If not, the config class will say so.
+                nested[section] = {**whole, path.removeprefix(f"{section}."): value}
+    return nested
+
+
+def _section_of(path: str) -> str | None:
+    section, dot, _ = path.partition(".")
+    return section if dot and section in _SECTIONS else None
+
+
+def _known_paths(config_class: type[Settings]) -> Iterator[str]:
+    for name, field in config_class.model_fields.items():
+        yield name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Settings):
+                yield from (f"{name}.{inner}" for inner in kind.names())
+
+
+def _is_from_a_preset(path: str, value: Any) -> bool:
+    """Copying a preset keeps its very number objects, which tells them from a user's own."""
+    return any(
+        path == preset_path and value is preset_value
+        for settings in PRESETS.values()
+        for preset_path, preset_value in _flattened(settings)
+    )

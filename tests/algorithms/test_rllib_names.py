@@ -1,0 +1,86 @@
+import pytest
+
+import flowrl as fl
+from flowrl.algorithms.registry import ALGORITHMS, algorithm_class
+from flowrl.algorithms.rllib_names import RENAMED, translate
+from flowrl.settings import Settings
+
+PPO, DQN, SIMPLE_Q, APEX = (k.config_class for k in (fl.PPO, fl.DQN, fl.SimpleQ, fl.ApexDQN))
+
+
+def test_renamed_settings_arrive_under_our_names():
+    rllib = {"lambda": 0.5, "num_env_runners": 3, "num_epochs": 7, "vf_share_layers": True}
+    assert translate(rllib | {"model": {"fcnet_hiddens": [8]}, "lr": 1.0}, PPO) == {
+        "lambda_": 0.5,
+        "num_workers": 3,
+        "num_sgd_iter": 7,
+        "model": {"vf_share_layers": True, "fcnet_hiddens": [8]},
+        "lr": 1.0,
+    }
+
+
+def test_replay_settings_join_their_section_and_leave_the_callers_dict_alone():
+    section = {"type": "MultiAgentReplayBuffer", "learning_starts": 5}
+    assert translate({"buffer_size": 99, "replay_buffer_config": section}, DQN) == {
+        "replay_buffer_config": {"capacity": 99, "prioritized_replay": False, "learning_starts": 5}
+    }
+    assert section == {"type": "MultiAgentReplayBuffer", "learning_starts": 5}
+
+
+def test_sections_that_we_lack_are_unpacked():
+    rllib = {"multiagent": {"policies": ["a"]}, "optimizer": {"max_weight_sync_delay": 9}}
+    assert translate(rllib, APEX) == {"policies": ["a"], "max_weight_sync_delay": 9}
+
+
+def test_harmless_settings_are_dropped():
+    rllib = {"framework": "torch", "num_gpus": 0, "log_level": "INFO", "multiagent": {}}
+    assert translate(rllib | {"prioritized_replay": False}, SIMPLE_Q) == {}
+
+
+def test_one_gpu_becomes_the_device():
+    assert translate({"num_gpus": 1}, PPO) == {"device": "cuda"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"framework": "tf"}, "torch only"),
+        ({"num_gpus": 4}, "num_learners"),
+        ({"horizon": 100}, "max_episode_steps"),
+        ({"model": {"use_attention": True}}, "use_lstm"),
+        ({"replay_buffer_config": {"type": "MultiAgentPrioritizedReplayBuffer"}}, "uniformly"),
+    ],
+)
+def test_a_setting_that_would_change_training_is_refused_with_the_way_out(settings, advice):
+    with pytest.raises(fl.ConfigError, match=advice):
+        translate(settings, SIMPLE_Q)
+
+
+def test_two_spellings_must_agree():
+    assert translate({"lambda": 0.5, "lambda_": 0.5}, PPO) == {"lambda_": 0.5}
+    with pytest.raises(fl.ConfigError, match=r"lambda=0\.5 and lambda_=0\.8"):
+        translate({"lambda": 0.5, "lambda_": 0.8}, PPO)
+
+
+def test_rllibs_spelling_overrides_a_preset():
+    preset = fl.preset("ppo", "CartPole-v1")
+    assert "num_sgd_iter" in preset
+    assert translate({**preset, "num_epochs": 123}, PPO)["num_sgd_iter"] == 123
+    assert translate({"num_epochs": 123, **preset}, PPO)["num_sgd_iter"] == 123
+
+
+def test_a_config_class_keeps_its_own_names_and_unknown_ones_stay():
+    class Own(Settings):
+        buffer_size: int = 1
+        horizon: int = 1
+
+    settings = {"buffer_size": 2, "horizon": 3, "lambda": 4, "nonsense": 5}
+    assert translate(settings, Own) == settings
+
+
+def test_every_renaming_leads_to_a_real_setting():
+    classes = [algorithm_class(name).config_class for name in ALGORITHMS]
+    for theirs, ours in RENAMED.items():
+        section, _, name = theirs.rpartition(".")
+        given = {section: {name: 0}} if section else {name: 0}
+        assert any(translate(given, kind) not in (given, {}) for kind in classes), ours
