@@ -1,0 +1,181 @@
+"""The folder of one run: its options, its logs and its checkpoints."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import math
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from flowrl.checkpoint.store import MANIFEST, Directory, is_checkpoint
+from flowrl.errors import CheckpointError, ConfigError
+from flowrl.reporting.loggers import CSVLogger, JSONLogger, json_text
+
+_OPTIONS, _LOG, _TABLE, _RESULT = "run.json", "progress.jsonl", "progress.csv", "result.json"
+_CHECKPOINT = re.compile(r"checkpoint_(\d+)")
+
+
+def fresh_folder(parent: Directory, stem: str) -> Path:
+    """Make a folder that no one else has: `stem`, or else `stem_2`, `stem_3` and so on."""
+    parent = Path(parent).expanduser()
+    stem = re.sub(r"[^\w.-]+", "_", stem)
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    with _writing(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        while True:
+            with contextlib.suppress(FileExistsError):
+                (folder := parent / next(names)).mkdir()
+                return folder
+
+
+class RunFolder:
+    """Making one touches nothing on disk."""
+
+    def __init__(self, path: Directory) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise ConfigError(f"A folder must be given as a path, not as {path!r}.")
+        self.path = Path(path).expanduser()
+        self._loggers = JSONLogger(self.path / _LOG), CSVLogger(self.path / _TABLE)
+
+    # Reading
+
+    def exists(self) -> bool:
+        return os.path.isfile(self.path / _OPTIONS)
+
+    def options(self) -> dict[str, Any]:
+        """`algorithm`, `env`, `stop` (None for a function), and the options of `run()`."""
+        if not self.exists():
+            raise CheckpointError(f"There is no run in {self.path}: {_OPTIONS} is missing.")
+        options = _json_object(self.path / _OPTIONS)
+        if "id" not in options:
+            raise CheckpointError(f"{self.path / _OPTIONS} is damaged, or is not flowrl's.")
+        return options
+
+    def checkpoints(self) -> list[Path]:
+        """The finished ones, oldest first."""
+        return [folder for folder in self._numbered().values() if is_checkpoint(folder)]
+
+    def latest_checkpoint(self) -> Path:
+        if not (checkpoints := self.checkpoints()):
+            raise CheckpointError(f"There is no checkpoint in the run folder {self.path}.")
+        return checkpoints[-1]
+
+    def best_checkpoint(self) -> Path:
+        """The one with the highest `episode_reward_mean`; of equals, the latest."""
+        return max([self.latest_checkpoint(), *reversed(self.checkpoints())], key=_score)
+
+    def _numbered(self) -> dict[int, Path]:
+        matches = (_CHECKPOINT.fullmatch(path.name) for path in self.path.glob("checkpoint_*"))
+        return dict(sorted((int(match[1]), self.path / match[0]) for match in matches if match))
+
+    # Writing
+
+    @contextlib.contextmanager
+    def claimed(
+        self, run_id: str | None, iteration: int, options: Mapping[str, Any]
+    ) -> Iterator[str]:
+        """Keep the folder to ourselves, and give its run's id.
+
+        If that is `run_id`, the run goes on from `iteration`. Any other run's folder is refused.
+        """
+        with contextlib.ExitStack() as stack:
+            with _writing(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                self._lock(stack.enter_context((self.path / ".lock").open("a")))
+                if run_id and _json_object(self.path / _OPTIONS).get("id") == run_id:
+                    self._go_back_to(iteration)
+                else:
+                    self._require_unused()
+                    run_id = secrets.token_hex(8)
+                draft = self.path / f"{_OPTIONS}.draft"
+                draft.write_text(json_text({**options, "id": run_id}, indent=2) + "\n")
+                draft.replace(self.path / _OPTIONS)
+            yield run_id
+
+    def log(self, result: dict[str, Any]) -> None:
+        for logger in self._loggers:
+            logger(result)
+
+    def add_checkpoint(
+        self, save: Callable[[Path], Any], result: Mapping[str, Any], keep: int
+    ) -> None:
+        """`save` into a folder for `result`. Then keep only the last `keep`, and the best."""
+        folder = self.path / f"checkpoint_{result.get('training_iteration', 0):06d}"
+        save(folder)
+        with _writing(self.path):
+            (folder / _RESULT).write_text(json_text(result, indent=2) + "\n")
+            kept = {*self.checkpoints()[-keep:], self.best_checkpoint()}
+            for old in set(self._numbered().values()) - kept:
+                (old / MANIFEST).unlink(missing_ok=True)  # First, so that half of one is none.
+                shutil.rmtree(old)
+
+    def _lock(self, file: Any) -> None:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(
+                f"Another run is writing to {self.path} right now. Choose another folder."
+            ) from None
+
+    def _require_unused(self) -> None:
+        names = (_OPTIONS, _LOG, _TABLE, MANIFEST)
+        if self._numbered() or any((self.path / name).exists() for name in names):
+            raise ConfigError(
+                f"The folder {self.path} already holds another run, which is never overwritten. "
+                "Choose another folder, or resume that run."
+            )
+
+    def _go_back_to(self, iteration: int) -> None:
+        """Set later checkpoints aside, and drop later results, which are about to come again."""
+        later = [path for n, path in self._numbered().items() if n > iteration]
+        if later := list(filter(is_checkpoint, later)):
+            aside = fresh_folder(self.path, "superseded")
+            for folder in later:
+                folder.rename(aside / folder.name)
+        log, (_, table) = self.path / _LOG, self._loggers
+        if not log.exists() or (size := _bytes_up_to(log, iteration)) == log.stat().st_size:
+            return
+        table.path.unlink(missing_ok=True)
+        os.truncate(log, size)
+        with log.open("rb") as lines:
+            for line in lines:
+                table(json.loads(line))
+
+
+def _bytes_up_to(log: Path, iteration: int) -> int:
+    """The size of the log's first lines, which are whole and no later than `iteration`."""
+    size = 0
+    with log.open("rb") as lines, contextlib.suppress(ValueError, LookupError, TypeError):
+        for line in lines:
+            if not line.endswith(b"\n") or json.loads(line)["training_iteration"] > iteration:
+                break
+            size += len(line)
+    return size
+
+
+def _score(checkpoint: Path) -> float:
+    reward = _json_object(checkpoint / _RESULT).get("episode_reward_mean")
+    return reward if isinstance(reward, int | float) else -math.inf
+
+
+def _json_object(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged."""
+    try:
+        found = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"Cannot write to the folder {folder}: {error}.") from error

@@ -1,0 +1,149 @@
+"""What an algorithm's checkpoint holds beside its plan's state, and what can be made from that."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flowrl.algorithms.recipe import arguments_from, recipe_of, without_code
+from flowrl.algorithms.registry import ALGORITHMS, algorithm_class
+from flowrl.algorithms.run_folder import RunFolder
+from flowrl.checkpoint.store import Directory, is_checkpoint, read_checkpoint
+from flowrl.data.batch import DEFAULT_POLICY_ID
+from flowrl.data.space_state import space_from_state, space_state
+from flowrl.errors import CheckpointError, ConfigError, did_you_mean
+from flowrl.flow.node import resources_of, walk
+from flowrl.policies.actor_critic import ActorCriticPolicy
+from flowrl.policies.player import Player
+from flowrl.policies.policy import Policy
+from flowrl.workers.policy_specs import as_spec
+
+if TYPE_CHECKING:
+    from flowrl.algorithms.algorithm import Algorithm
+
+
+def make_player(policy: Policy, seed: int | None) -> Player:
+    return getattr(policy, "player_class", Player)(policy, seed)
+
+
+def algorithm_state(algorithm: "Algorithm", unfinished: list[Any]) -> dict[str, Any]:
+    """All that it takes to build `algorithm` again, and how far it has come."""
+    workers = algorithm.workers
+    resources = resources_of(walk(algorithm.plan.node))
+    if workers not in resources:
+        raise CheckpointError("The plan uses none of the workers that it was given to train.")
+    return {
+        "class": {"name": type(algorithm).__name__, "built_in": _is_built_in(type(algorithm))},
+        **recipe_of(_arguments_of(algorithm) | {"seed": workers.seed}),
+        "policies": {name: _policy_recipe(policy) for name, policy in workers.policies.items()},
+        "workers": resources.index(workers),
+        "last_result": without_code(algorithm.last_result, {}),
+        "unfinished": [without_code(result, {}) for result in unfinished],
+        "run_id": algorithm.run_id,
+    }
+
+
+def _arguments_of(algorithm: "Algorithm") -> dict[str, Any]:
+    """With every setting, so that a later change of a default does not change a saved run."""
+    env = algorithm.workers.spec.env
+    return algorithm.config.to_dict() | algorithm.arguments | {"env": env.id or env.given}
+
+
+def _policy_recipe(policy: Policy) -> dict[str, Any]:
+    """What makes `policy` again with no env."""
+    code = {} if _policy_class(type(policy).__name__) is type(policy) else {"policy": type(policy)}
+    return {
+        "class": type(policy).__name__,
+        "observation_space": space_state(policy.observation_space),
+        "action_space": space_state(policy.action_space),
+        **recipe_of(code | policy.config.to_dict()),
+    }
+
+
+@dataclass(frozen=True)
+class Saved:
+    """An algorithm's checkpoint, read and found whole."""
+
+    folder: Path
+    plan: dict[str, Any]
+    algorithm: dict[str, Any]
+
+    def class_for(self, asked: type["Algorithm"]) -> type["Algorithm"]:
+        """The class to build when `asked` loads it. `Algorithm` itself finds any built-in one."""
+        saved = self.algorithm["class"]
+        if asked.__name__ == "Algorithm" and saved["built_in"] and saved["name"] != "Algorithm":
+            return algorithm_class(saved["name"])
+        self.require_class(asked)
+        return asked
+
+    def require_class(self, cls: type["Algorithm"]) -> None:
+        """Refuse any class but the one that saved it, its subclasses, or a renamed custom one."""
+        saved = self.algorithm["class"]
+        if saved["name"] in (base.__name__ for base in cls.__mro__):
+            return
+        if saved["built_in"] or _is_built_in(cls):
+            raise CheckpointError(
+                f"The checkpoint in {self.folder} is from another algorithm, {saved['name']}, "
+                f"not {cls.__name__}. Load it with {saved['name']}.load(directory)."
+            )
+
+    def arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """The constructor's arguments."""
+        arguments = arguments_from(self.algorithm, overrides)
+        # Stored settings that only worker processes have must not stand in the way of a change.
+        if not arguments["num_workers"] or arguments["backend"] == "inline":
+            arguments["sample_timeout_s"] = overrides.get("sample_timeout_s")
+        if arguments["backend"] != "ray":
+            arguments["resources_per_worker"] = overrides.get("resources_per_worker")
+        return arguments
+
+    def player(self, policy_id: str, overrides: Mapping[str, Any]) -> Player:
+        policy_id = self._known(policy_id)
+        recipe = self.algorithm["policies"][policy_id]
+        settings = arguments_from(recipe, {"device": "cpu", **overrides})
+        spec = as_spec(settings.pop("policy", None), _policy_class(recipe["class"]))
+        assert spec.policy_class is not None
+        spaces = [space_from_state(recipe[name]) for name in ("observation_space", "action_space")]
+        seed = self.algorithm["arguments"]["seed"]
+        policy = spec.policy_class(spaces[0], spaces[1], settings, seed)
+        workers = self.plan["resources"][self.algorithm["workers"]]["state"]
+        policy.load_state_dict(workers["team"]["policies"][policy_id])
+        player = make_player(policy, seed)
+        player.behavior.timestep = workers["ledger"]["steps_sampled"]
+        return player
+
+    def _known(self, policy_id: str) -> str:
+        policy_ids = list(self.algorithm["policies"])
+        if policy_id == DEFAULT_POLICY_ID and len(policy_ids) == 1:
+            return policy_ids[0]
+        if policy_id not in policy_ids:
+            raise ConfigError(
+                f"The checkpoint has no policy {policy_id!r}, only {policy_ids}."
+                + did_you_mean(policy_id, policy_ids)
+            )
+        return policy_id
+
+
+def read_saved(directory: Directory) -> Saved:
+    """The checkpoint in `directory`, or the latest one if that is a run folder."""
+    run = RunFolder(directory)
+    folder = run.latest_checkpoint() if run.exists() and not is_checkpoint(run.path) else run.path
+    state = read_checkpoint(folder)
+    if "algorithm" not in state:
+        raise CheckpointError(
+            f"The checkpoint in {folder} is of a plan alone, not of an algorithm. Build that plan "
+            "and call its restore(directory)."
+        )
+    return Saved(folder, state["plan"], state["algorithm"])
+
+
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("flowrl.")
+
+
+def _policy_class(name: str) -> type[Policy] | None:
+    """The built-in policy class of this name, if there is one."""
+    for key, (_, class_name) in ALGORITHMS.items():
+        if name == f"{class_name}Policy":
+            return algorithm_class(key).policy_class
+    return ActorCriticPolicy if name == ActorCriticPolicy.__name__ else None

@@ -1,0 +1,38 @@
+"""Gymnasium spaces as plain data, for checkpoints."""
+
+from typing import Any
+
+from gymnasium import spaces
+
+
+def space_state(space: Any) -> dict[str, Any]:
+    """Plain data for any space that `leaves_of` accepts."""
+    match space:
+        case spaces.Dict():
+            return {"dict": {key: space_state(part) for key, part in space.spaces.items()}}
+        case spaces.Tuple():
+            return {"tuple": [space_state(part) for part in space.spaces]}
+        case spaces.Box():
+            return {"low": space.low, "high": space.high}
+        case spaces.Discrete():
+            return {"n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
+        case spaces.MultiDiscrete():
+            return {"nvec": space.nvec, "start": space.start}
+    return {"bits": space.n}
+
+
+def space_from_state(state: dict[str, Any]) -> spaces.Space:
+    match state:
+        case {"dict": parts}:  # As pairs, since the keys of a plain dict would be sorted.
+            return spaces.Dict([(key, space_from_state(part)) for key, part in parts.items()])
+        case {"tuple": parts}:
+            return spaces.Tuple([space_from_state(part) for part in parts])
+        case {"low": low, "high": high}:
+            return spaces.Box(low, high, low.shape, low.dtype)
+        case {"n": n, "start": start, "dtype": "int64"}:  # Before Gymnasium 1.2, the only one.
+            return spaces.Discrete(n, start=start)
+        case {"n": n, "start": start, "dtype": dtype}:
+            return spaces.Discrete(n, start=start, dtype=dtype)
+        case {"nvec": nvec, "start": start}:
+            return spaces.MultiDiscrete(nvec, nvec.dtype, start=start)
+    return spaces.MultiBinary(state["bits"])
