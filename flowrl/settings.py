@@ -1,13 +1,14 @@
 """Typed, immutable settings, whose mistakes are reported in the user's own words."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, get_args
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from flowrl.errors import ConfigError, did_you_mean
+from flowrl.errors import ConfigError, FlowWarning, did_you_mean
 
 
 def _number(value: Any) -> Any:
@@ -73,6 +74,19 @@ class Settings(BaseModel):
             key: value.to_dict() if isinstance(value, Settings) else value
             for key, value in self.items()
         }
+
+    def unused_without(self, switch: str, needed: str, *names: str) -> None:
+        """For validators: `names` have no effect as `switch` stands; they need it to be `needed`.
+
+        Changing one is an error if the switch was left out, as it was probably forgotten. If it
+        was turned off on purpose, say over a preset, that earns only a warning.
+        """
+        for name in names:
+            if self[name] != type(self).model_fields[name].default:
+                message = f"{name}={self[name]!r} has no effect unless {switch} is {needed}."
+                if switch not in self.model_fields_set:
+                    raise ValueError(message)
+                warnings.warn(message, FlowWarning, stacklevel=2)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:

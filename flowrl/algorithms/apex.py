@@ -1,8 +1,8 @@
 """Ape-X: distributed prioritized replay (Horgan et al. 2018, arXiv 1803.00933)."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from flowrl.algorithms.algorithm import Algorithm
 from flowrl.algorithms.dqn import DQNPolicy, DQNPolicyConfig
@@ -44,6 +44,12 @@ class ApexDQNConfig(ApexDQNPolicyConfig, ReplayAlgorithmConfig):
     max_weight_sync_delay: Count = 400
     target_network_update_freq: Whole = 25_000
     target_network_update_by: Literal["sampled", "trained"] = "trained"
+
+    @model_validator(mode="after")
+    def _has_workers_to_sync(self) -> Self:
+        if not self.num_workers:
+            self.unused_without("num_workers", "above 0", "max_weight_sync_delay")
+        return self
 
 
 class ApexDQNPolicy(DQNPolicy):

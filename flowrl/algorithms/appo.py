@@ -1,8 +1,10 @@
 """Asynchronous PPO, or IMPACT (Luo et al. 2019, arXiv 1912.00167)."""
 
 import math
+from typing import Self
 
 import torch
+from pydantic import model_validator
 
 from flowrl.algorithms.algorithm import Algorithm
 from flowrl.algorithms.impala import (
@@ -15,7 +17,8 @@ from flowrl.flow.iterator import LocalIterator
 from flowrl.maths.distributions import ActionDistribution
 from flowrl.ops.results import Result, StandardMetricsReporting
 from flowrl.ops.train import UpdateTargetNetwork
-from flowrl.policies.actor_critic import adapt_kl_coefficient, clipped_surrogate
+from flowrl.policies.actor_critic import clipped_surrogate
+from flowrl.policies.kl_penalty import KLPenalized
 from flowrl.policies.policy import Columns, Loss, Tensors
 from flowrl.replay.circular import CircularBuffer
 from flowrl.settings import Count, Fraction, Positive
@@ -30,6 +33,12 @@ class APPOPolicyConfig(IMPALAPolicyConfig):
     kl_coeff: Positive = 1.0
     kl_target: Positive = 0.01
 
+    @model_validator(mode="after")
+    def _kl_is_used(self) -> Self:
+        if not self.use_kl_loss:
+            self.unused_without("use_kl_loss", "True", "kl_coeff", "kl_target")
+        return self
+
 
 class APPOConfig(APPOPolicyConfig, ActorLearnerConfig):
     circular_buffer_num_batches: Count = 8
@@ -37,12 +46,13 @@ class APPOConfig(APPOPolicyConfig, ActorLearnerConfig):
     target_network_update_freq: Positive = 2  # In passes over the whole circular buffer.
 
 
-class APPOPolicy(IMPALAPolicy):
+class APPOPolicy(KLPenalized, IMPALAPolicy):
     config_class = APPOPolicyConfig
     has_target = True
 
-    def setup(self) -> None:
-        self.kl_coeff = self.add_coefficient("kl_coeff", self.config.kl_coeff)
+    @property
+    def penalizes_kl(self) -> bool:
+        return self.config.use_kl_loss
 
     def correction(self, columns: Columns) -> Columns:
         log_probs, inputs = self.log_probs(columns, self.target_model)
@@ -57,13 +67,7 @@ class APPOPolicy(IMPALAPolicy):
         value_loss = 0.5 * (values - batch["value_targets"]).square().mean()
         loss, stats = self.total_loss(policy_loss, value_loss, distribution)
         target = ActionDistribution(batch["target_dist_inputs"], self.actions.categories)
-        kl = target.kl(distribution).mean()
-        return loss + self.kl_coeff * kl if self.config.use_kl_loss else loss, stats | {"kl": kl}
-
-    def after_update(self, stats: dict[str, float]) -> None:
-        if self.config.use_kl_loss and "kl" in stats:
-            target = self.config.kl_target
-            stats["kl_coeff"] = adapt_kl_coefficient(self.kl_coeff, stats["kl"], target)
+        return self.with_kl(loss, stats, target.kl(distribution).mean())
 
 
 def appo_plan(workers: WorkerSet, config: APPOConfig) -> LocalIterator[Result]:

@@ -44,6 +44,10 @@ class DQNPolicyConfig(QConfig):
             raise ValueError("ParameterNoise and noisy=True both perturb the weights: choose one.")
         if self.v_min >= self.v_max:
             raise ValueError("v_min must be less than v_max.")
+        if not self.noisy:
+            self.unused_without("noisy", "True", "sigma0")
+        if self.num_atoms == 1:
+            self.unused_without("num_atoms", "above 1", "v_min", "v_max")
         return self
 
 
@@ -87,7 +91,8 @@ class DQNPolicy(QPolicy):
 
     def prepare(self, batch: SampleBatch) -> Columns:
         if self.noise is not None:  # One draw for the online network, and one for the target.
-            self.noise.copy_(torch.from_numpy(self.rng.standard_normal(self.noise.shape, "f4")))
+            draws = self.rng.standard_normal(tuple(self.noise.shape), np.float32)
+            self.noise.copy_(torch.from_numpy(draws))
         return super().prepare(batch)
 
     def loss(self, batch: Tensors) -> Loss:

@@ -1,10 +1,12 @@
 """IMPALA (Espeholt et al. 2018, arXiv 1802.01561)."""
 
 import queue
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import model_validator
 
+from flowrl.algorithms.a2c import A2CPolicy
 from flowrl.algorithms.algorithm import Algorithm
 from flowrl.algorithms.config import MinibatchConfig
 from flowrl.data.batch import SampleBatch
@@ -17,8 +19,8 @@ from flowrl.ops.replay import MixInReplay
 from flowrl.ops.results import Result, StandardMetricsReporting
 from flowrl.ops.rollouts import ParallelRollouts
 from flowrl.ops.train import BroadcastWeights
-from flowrl.policies.actor_critic import ActorCriticPolicy, PolicyGradientConfig
-from flowrl.policies.policy import Columns, Loss, Tensors
+from flowrl.policies.actor_critic import PolicyGradientConfig
+from flowrl.policies.policy import Columns
 from flowrl.settings import Count, NonNegative, Positive, Real, Whole
 from flowrl.workers.config import NumWorkers
 from flowrl.workers.worker_set import WorkerSet
@@ -43,12 +45,23 @@ class ActorLearnerConfig(MinibatchConfig):
     replay_buffer_num_slots: Whole = 100
     min_time_s_per_reporting: NonNegative = 1.0
 
+    @model_validator(mode="after")
+    def _all_are_used(self) -> Self:
+        if not self.replay_proportion:
+            self.unused_without("replay_proportion", "above 0", "replay_buffer_num_slots")
+        if not self.num_workers:  # The local worker always acts by the newest weights.
+            remote = "broadcast_interval", "max_requests_in_flight_per_worker"
+            self.unused_without("num_workers", "above 0", *remote)
+        return self
+
 
 class IMPALAConfig(IMPALAPolicyConfig, ActorLearnerConfig):
     learner_queue_size: Count = 2
 
 
-class IMPALAPolicy(ActorCriticPolicy):
+class IMPALAPolicy(A2CPolicy):
+    """A2C's loss, on the advantages and value targets of V-trace."""
+
     config_class = IMPALAPolicyConfig
 
     def prepare(self, batch: SampleBatch) -> Columns:
@@ -81,12 +94,6 @@ class IMPALAPolicy(ActorCriticPolicy):
     def correction(self, columns: Columns) -> Columns:
         """`target_logp`: the actions' log-probabilities under the policy that V-trace evaluates."""
         return {"target_logp": self.log_probs(columns, self.model)[0]}
-
-    def loss(self, batch: Tensors) -> Loss:
-        distribution, values = self.forward(batch)
-        policy_loss = -(distribution.log_prob(batch["actions"]) * batch["advantages"]).mean()
-        value_loss = 0.5 * (values - batch["value_targets"]).square().mean()
-        return self.total_loss(policy_loss, value_loss, distribution)
 
 
 def actor_learner_plan(

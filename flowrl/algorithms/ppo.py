@@ -1,6 +1,8 @@
 """Proximal Policy Optimization (Schulman et al. 2017, arXiv 1707.06347)."""
 
-import torch
+from typing import Self
+
+from pydantic import model_validator
 
 from flowrl.algorithms.algorithm import Algorithm
 from flowrl.algorithms.config import MinibatchConfig
@@ -11,12 +13,8 @@ from flowrl.ops.results import Result, StandardMetricsReporting
 from flowrl.ops.returns import ComputeAdvantages, ScaleRewards
 from flowrl.ops.rollouts import ParallelRollouts
 from flowrl.ops.several_learners import trainer
-from flowrl.policies.actor_critic import (
-    ActorCriticPolicy,
-    PolicyGradientConfig,
-    adapt_kl_coefficient,
-    clipped_surrogate,
-)
+from flowrl.policies.actor_critic import PolicyGradientConfig, clipped_surrogate
+from flowrl.policies.kl_penalty import KLPenalized
 from flowrl.policies.policy import Loss, Tensors
 from flowrl.settings import Count, Fraction, NonNegative, Positive, Whole
 from flowrl.workers.worker_set import WorkerSet
@@ -31,6 +29,12 @@ class PPOPolicyConfig(PolicyGradientConfig):
     kl_coeff: NonNegative = 0.0  # Where the adaptive KL penalty starts; 0 leaves it out.
     kl_target: Positive = 0.01
 
+    @model_validator(mode="after")
+    def _kl_is_used(self) -> Self:
+        if not self.kl_coeff:
+            self.unused_without("kl_coeff", "above 0", "kl_target")
+        return self
+
 
 class PPOConfig(PPOPolicyConfig, MinibatchConfig):
     num_sgd_iter: Count = 10
@@ -38,11 +42,12 @@ class PPOConfig(PPOPolicyConfig, MinibatchConfig):
     reward_scaling: bool = False
 
 
-class PPOPolicy(ActorCriticPolicy):
+class PPOPolicy(KLPenalized):
     config_class = PPOPolicyConfig
 
-    def setup(self) -> None:
-        self.kl_coeff = self.add_coefficient("kl_coeff", self.config.kl_coeff)
+    @property
+    def penalizes_kl(self) -> bool:
+        return self.config.kl_coeff > 0
 
     def loss(self, batch: Tensors) -> Loss:
         distribution, values = self.forward(batch)
@@ -51,17 +56,10 @@ class PPOPolicy(ActorCriticPolicy):
         policy_loss = clipped_surrogate(ratio, batch["advantages"], self.config.clip_param)
         value_loss = (values - batch["value_targets"]).square().mean()
         loss, stats = self.total_loss(policy_loss, value_loss, distribution)
-        if not self.config.kl_coeff:
-            with torch.no_grad():  # An estimate is enough to report.
-                return loss, stats | {"kl": (ratio - 1 - log_ratio).mean()}
+        if not self.penalizes_kl:  # An estimate is enough to report.
+            return self.with_kl(loss, stats, (ratio - 1 - log_ratio).mean())
         behavior = ActionDistribution(batch["action_dist_inputs"], self.actions.categories)
-        kl = behavior.kl(distribution).mean()
-        return loss + self.kl_coeff * kl, stats | {"kl": kl}
-
-    def after_update(self, stats: dict[str, float]) -> None:
-        if self.config.kl_coeff and "kl" in stats:
-            target = self.config.kl_target
-            stats["kl_coeff"] = adapt_kl_coefficient(self.kl_coeff, stats["kl"], target)
+        return self.with_kl(loss, stats, behavior.kl(distribution).mean())
 
 
 def ppo_plan(workers: WorkerSet, config: PPOConfig) -> LocalIterator[Result]:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from flowrl.algorithms.config import AlgorithmConfig
+from flowrl.errors import ConfigError
 from flowrl.ops.train import UpdateTargetNetwork
 from flowrl.replay.multi_agent import MultiAgentReplayBuffer
 from flowrl.settings import Count, Fraction, NonNegative, Positive, Settings, Whole
@@ -23,6 +24,13 @@ class PrioritizedReplayConfig(ReplayConfig):
     prioritized_replay_alpha: NonNegative = 0.6
     prioritized_replay_beta: Fraction = 0.4
     prioritized_replay_eps: Positive = 1e-6
+
+    @model_validator(mode="after")
+    def _priorities_are_used(self) -> Self:
+        if not self.prioritized_replay and self.prioritized_replay_alpha:
+            names = (f"prioritized_replay_{name}" for name in ("alpha", "beta", "eps"))
+            self.unused_without("prioritized_replay", "True", *names)
+        return self
 
 
 class ReplayAlgorithmConfig(AlgorithmConfig):
@@ -44,7 +52,9 @@ class ReplayAlgorithmConfig(AlgorithmConfig):
             return self
         length = replay.replay_sequence_length
         length = model.max_seq_len if length == 1 else length
-        vars(self).update(
+        if length == 1:
+            raise ValueError("An LSTM needs a replay_sequence_length of 2 or more to learn from.")
+        vars(self).update(  # The settings are frozen for users, but not yet complete.
             replay_buffer_config=replay.model_copy(update={"replay_sequence_length": length}),
             model=model.model_copy(update={"max_seq_len": length + replay.replay_burn_in}),
         )
@@ -61,6 +71,7 @@ class ReplayAlgorithmConfig(AlgorithmConfig):
         self, workers: WorkerSet, kind: Any = MultiAgentReplayBuffer, **more: Any
     ) -> Any:
         """A buffer of this `kind`, refused at once if it could not fit in memory."""
+        self._require_sequences_for(workers)
         settings = self.replay_buffer_config.to_dict()
         if not settings.pop("prioritized_replay", False):
             settings["prioritized_replay_alpha"] = 0.0
@@ -73,6 +84,17 @@ class ReplayAlgorithmConfig(AlgorithmConfig):
         for policy in workers.policies.values():
             buffer.check_fits(policy.observations.shape, policy.observations.dtype)
         return buffer
+
+    def _require_sequences_for(self, workers: WorkerSet) -> None:
+        """A policy with a `model` of its own may be recurrent where the others are not."""
+        replay = self.replay_buffer_config
+        rows = replay.replay_sequence_length + replay.replay_burn_in
+        for policy_id, policy in workers.policies.items():
+            if policy.sequence_length not in (1, rows):
+                raise ConfigError(
+                    f"The LSTM of {policy_id!r} has max_seq_len {policy.sequence_length}, but "
+                    f"replay_sequence_length plus replay_burn_in is {rows}. Make them equal."
+                )
 
     def target_updater(self, workers: WorkerSet) -> UpdateTargetNetwork:
         by_steps_trained = self.target_network_update_by == "trained"

@@ -72,11 +72,8 @@ class SACPolicy(TwinCriticPolicy):
         wanted = self.config.target_entropy
         wanted = -self.actions.num_continuous if wanted == "auto" else wanted
         alpha_loss = log_alpha * (entropy.detach() - wanted)
-        return actor_loss + alpha_loss, {
-            "actor_loss": actor_loss,
-            "alpha": alpha,
-            "entropy": entropy,
-        }
+        stats = {"actor_loss": actor_loss, "alpha": alpha, "entropy": entropy}
+        return actor_loss + alpha_loss, stats
 
 
 class SAC(Algorithm):

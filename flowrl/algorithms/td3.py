@@ -1,12 +1,15 @@
 """Twin Delayed DDPG (Fujimoto et al. 2018, arXiv 1802.09477)."""
 
+from typing import Any
+
+import numpy as np
 from torch import Tensor
 
 from flowrl.algorithms.algorithm import Algorithm
 from flowrl.algorithms.dqn import dqn_plan
 from flowrl.algorithms.sac import ControlPlanConfig
 from flowrl.policies.acting.bounded import BoundedBehavior
-from flowrl.policies.policy import Loss, Tensors
+from flowrl.policies.policy import Columns, Loss, Tensors
 from flowrl.policies.twin_critics import TwinCriticConfig, TwinCriticPolicy, TwinCritics
 from flowrl.settings import Count, NonNegative
 
@@ -29,6 +32,10 @@ class TD3Policy(TwinCriticPolicy):
     config_class = TD3PolicyConfig
     acting_settings = ("exploration_noise",)
 
+    def setup(self) -> None:
+        # Kept, so that a result that falls between two updates of the actor has it too.
+        self.last_actor_loss = self.add_coefficient("last_actor_loss", 0.0)
+
     def make_model(self) -> TwinCritics:
         return TwinCritics(self, outputs_per_action=1)
 
@@ -44,8 +51,12 @@ class TD3Policy(TwinCriticPolicy):
 
     def actor_loss(self, batch: Tensors) -> Loss:
         actions = self.model.actor(batch["obs"])[0].tanh()
-        loss = -self.model.q(0, batch["obs"], actions).mean()
-        return loss, {"actor_loss": loss}
+        return -self.model.q(0, batch["obs"], actions).mean()
+
+    def step_actor(self, columns: Columns, minibatches: list[np.ndarray] | None) -> dict[str, Any]:
+        if (self.num_updates + 1) % self.config.policy_delay == 0:
+            self.last_actor_loss.fill_(super().step_actor(columns, minibatches)["total_loss"])
+        return {"actor_loss": self.last_actor_loss.item()}
 
     def update_target(self) -> None:
         """The targets are as delayed as the actor: they move only if it has moved."""

@@ -1,4 +1,4 @@
-"""Distributions and value projections in plain torch, at a fraction of `torch.distributions`' cost."""
+"""Distributions and projections in plain torch, at a fraction of `torch.distributions`' cost."""
 
 import math
 from collections.abc import Sequence

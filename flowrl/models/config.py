@@ -29,9 +29,11 @@ class ModelConfig(Settings):
     max_seq_len: Count = 20
 
     @model_validator(mode="after")
-    def _one_encoder(self) -> Self:
+    def _parts_agree(self) -> Self:
         if self.custom_model is not None and self.conv_filters is not None:
             raise ValueError("custom_model replaces the encoder that conv_filters describes.")
         if self.custom_model is None and self.custom_model_config:
             raise ValueError("custom_model_config needs a custom_model.")
+        if not self.use_lstm:
+            self.unused_without("use_lstm", "True", "lstm_cell_size", "max_seq_len")
         return self

@@ -3,6 +3,8 @@
 import copy
 import inspect
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -87,17 +89,30 @@ def _filters_for(side: int) -> Filters:
 def _custom_encoder(observations: ObservationCodec, config: ModelConfig) -> nn.Module:
     make, options = config.custom_model, config.custom_model_config
     if isinstance(make, nn.Module):
+        if options:
+            raise ConfigError("custom_model_config needs a class or function as custom_model.")
         return copy.deepcopy(make)
     assert make is not None
-    try:
-        inspect.signature(make).bind(**options)
-    except TypeError:
-        encoder = make(observations.space, **options)
-    else:
-        encoder = make(**options)
+    encoder = make(*_arguments_for(make, observations, options), **options)
     if not isinstance(encoder, nn.Module):
         raise ConfigError(f"custom_model must give a torch.nn.Module, not {encoder!r}.")
     return encoder
+
+
+def _arguments_for(
+    make: Callable[..., Any], observations: ObservationCodec, options: dict[str, Any]
+) -> tuple[Any, ...]:
+    """The observation space, unless `make` needs nothing but its options."""
+    for arguments in ((), (observations.space,)):
+        try:
+            inspect.signature(make).bind(*arguments, **options)
+            return arguments
+        except TypeError as error:
+            problem = error
+    raise ConfigError(
+        "custom_model is called with the observation space and custom_model_config, which is "
+        f"{options}, but {getattr(make, '__name__', make)} does not take those: {problem}."
+    )
 
 
 def _count_features(encoder: nn.Module, observations: ObservationCodec) -> int:

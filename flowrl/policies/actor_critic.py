@@ -1,5 +1,7 @@
 """What the policy-gradient algorithms share: an action distribution, a value, and advantages."""
 
+import warnings
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 from flowrl.data.actions import ActionCodec
 from flowrl.data.batch import SampleBatch
 from flowrl.data.observations import ObservationCodec
-from flowrl.errors import PlanError
+from flowrl.errors import FlowWarning, PlanError
 from flowrl.maths.distributions import ActionDistribution
 from flowrl.maths.returns import generalized_advantages
 from flowrl.models.config import ModelConfig
@@ -84,6 +86,13 @@ class ActorCriticPolicy(Policy):
 
     config_class = ActorCriticConfig
     model: ActorCritic
+
+    def check_spaces(self) -> None:
+        super().check_spaces()
+        if self.config.model.log_std_init and not self.actions.num_continuous:
+            # Not an error, as a policy with continuous actions may share these settings.
+            message = f"model.log_std_init has no effect on the actions {self.action_space}."
+            warnings.warn(message, FlowWarning, stacklevel=2)
 
     def make_model(self) -> ActorCritic:
         return ActorCritic(self.observations, self.actions, self.config.model)
@@ -197,12 +206,6 @@ class ActorCriticPolicy(Policy):
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """PPO's loss: nothing is gained by moving a probability ratio further than `clip` from 1."""
     return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).mean()
-
-
-def adapt_kl_coefficient(coefficient: Tensor, kl: float, target: float) -> float:
-    """Raise the penalty when the policy moved too far, and lower it when it hardly moved."""
-    factor = 1.5 if kl > 2 * target else 0.5 if kl < target / 2 else 1.0
-    return coefficient.mul_(factor).clamp_(1e-12, 1e12).item()
 
 
 def _half(memory: Memory | None, index: int) -> Memory | None:

@@ -20,8 +20,6 @@ from flowrl.settings import Fraction, Positive, Settings, Whole
 
 ExplorationType = Literal["EpsilonGreedy", "PerWorkerEpsilonGreedy", "SoftQ", "ParameterNoise"]
 
-_ONLY_FOR = {"temperature": "SoftQ", "initial_stddev": "ParameterNoise"}
-
 
 class ExplorationConfig(Settings):
     type: ExplorationType = "EpsilonGreedy"
@@ -33,9 +31,13 @@ class ExplorationConfig(Settings):
 
     @model_validator(mode="after")
     def _settings_fit_type(self) -> Self:
-        for name, owner in _ONLY_FOR.items():
-            if self.type != owner and self[name] != ExplorationConfig.model_fields[name].default:
-                raise ValueError(f"exploration_config's {name} needs type {owner!r}.")
+        if self.type == "SoftQ":
+            epsilons = "initial_epsilon", "final_epsilon", "epsilon_timesteps"
+            self.unused_without("type", "other than 'SoftQ'", *epsilons)
+        else:
+            self.unused_without("type", "'SoftQ'", "temperature")
+        if self.type != "ParameterNoise":
+            self.unused_without("type", "'ParameterNoise'", "initial_stddev")
         return self
 
     def schedule(self) -> PiecewiseLinear:

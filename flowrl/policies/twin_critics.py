@@ -67,7 +67,9 @@ class TwinCriticPolicy(OffPolicy):
 
     def check_spaces(self) -> None:
         actions = self.actions
-        if actions.categories or not np.isfinite([actions.low, actions.high]).all():
+        with np.errstate(all="ignore"):  # Bounds at float32's limits mean that there are none.
+            bounded = np.isfinite(actions.high - actions.low).all()
+        if actions.categories or not bounded:
             others = "; SimpleQ, DQN and ApexDQN take a Discrete one" if actions.categories else ""
             raise ConfigError(
                 f"{type(self).__name__} needs a bounded, continuous action space, not "
@@ -100,8 +102,8 @@ class TwinCriticPolicy(OffPolicy):
         return loss, {"mean_q": first.mean(), "td_error": 0.5 * (errors[0].abs() + errors[1].abs())}
 
     def step(self, columns: Columns, minibatches: list[np.ndarray] | None) -> dict[str, Any]:
-        critics, actor = self.updates
-        results = critics.step(columns, minibatches)
-        if (self.num_updates + 1) % self.config.get("policy_delay", 1):
-            return results
-        return actor.step(columns, minibatches) | results
+        results = self.updates[0].step(columns, minibatches)
+        return self.step_actor(columns, minibatches) | results
+
+    def step_actor(self, columns: Columns, minibatches: list[np.ndarray] | None) -> dict[str, Any]:
+        return self.updates[1].step(columns, minibatches)

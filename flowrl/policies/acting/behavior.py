@@ -45,6 +45,7 @@ class Anatomy:
     actions: ActionCodec
     twin: Twin
     num_weights: int
+    num_parameters: int  # These come first; the other weights are running statistics.
     state_size: int
     filters_observations: bool
     gamma: float

@@ -10,13 +10,7 @@ import numpy as np
 from flowrl.data.batch import SampleBatch
 from flowrl.data.schedules import PiecewiseLinear
 from flowrl.models.twins import Forward
-from flowrl.policies.acting.behavior import (
-    ILLEGAL,
-    Anatomy,
-    Behavior,
-    Keys,
-    log_softmax,
-)
+from flowrl.policies.acting.behavior import ILLEGAL, Anatomy, Behavior, Keys, log_softmax
 
 Acted = tuple[np.ndarray, None, np.ndarray | None]
 
@@ -98,8 +92,10 @@ class QBehavior(Behavior):
         next_values = self.q_values(new_obs, batch.get(SampleBatch.STATE_OUT), legal)[0].max(1)
         goes_on = ~batch[SampleBatch.TERMINATEDS] & (next_values > ILLEGAL)
         discounts = batch.get(SampleBatch.DISCOUNTS, self.anatomy.gamma) * goes_on
-        taken = np.take_along_axis(q_values, self.actions.unpack(batch["actions"])[0], axis=1)  # type: ignore[arg-type]
-        return taken[:, 0] - (batch[SampleBatch.REWARDS] + discounts * next_values)
+        indexes, _ = self.actions.unpack(batch[SampleBatch.ACTIONS])
+        assert indexes is not None
+        taken = np.take_along_axis(q_values, indexes, axis=1)[:, 0]
+        return taken - (batch[SampleBatch.REWARDS] + discounts * next_values)
 
 
 class EpsilonGreedy(QBehavior):
@@ -182,19 +178,21 @@ class ParameterNoise(EpsilonGreedy):
         clean, next_state = self.q_values(obs, state, legal)
         indexes = np.empty(len(obs), np.int64)
         for row, key in enumerate(keys):
-            episode = self._episodes.get(key) or self._begin(key)
-            one = [None if rows is None else rows[row : row + 1] for rows in (obs, state, legal)]
-            noisy = self.q_values(*one, forward=episode.forward)[0][0]  # type: ignore[arg-type]
+            episode = self._episodes.get(key) or self._begin(key, self._perturbed())
+            own = [None if rows is None else rows[row : row + 1] for rows in (state, legal)]
+            (noisy,), _ = self.q_values(obs[row : row + 1], *own, forward=episode.forward)
             log_p, log_q = log_softmax(clean[row]), log_softmax(noisy)
             episode.kl_sum += float(np.exp(log_p) @ (log_p - log_q))
             episode.steps += 1
             indexes[row] = noisy.argmax()
         return indexes, next_state
 
-    def _begin(self, key: Hashable, weights: np.ndarray | None = None) -> _NoisyEpisode:
-        if weights is None:
-            noise = self.rng.standard_normal(len(self.weights), np.float32)
-            weights = self.weights + np.float32(self.stddev) * noise
+    def _perturbed(self) -> np.ndarray:
+        weights, count = self.weights.copy(), self.anatomy.num_parameters
+        weights[:count] += np.float32(self.stddev) * self.rng.standard_normal(count, np.float32)
+        return weights
+
+    def _begin(self, key: Hashable, weights: np.ndarray) -> _NoisyEpisode:
         episode = self._episodes[key] = _NoisyEpisode(weights, self.anatomy.twin.bind(weights))
         return episode
 

@@ -8,13 +8,7 @@ import numpy as np
 
 from flowrl.data.batch import SampleBatch
 from flowrl.models.twins import Place, view
-from flowrl.policies.acting.behavior import (
-    ILLEGAL,
-    Anatomy,
-    Behavior,
-    Keys,
-    log_softmax,
-)
+from flowrl.policies.acting.behavior import ILLEGAL, Anatomy, Behavior, Keys, log_softmax
 
 
 class StochasticBehavior(Behavior):
