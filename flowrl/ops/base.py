@@ -1,10 +1,12 @@
-"""What the training operators have in common."""
+"""What the operators have in common."""
 
+import math
 from collections.abc import Iterable
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch, by_policy
-from flowrl.errors import DataError, PlanArgumentError
+from flowrl.errors import DataError, PlanArgumentError, did_you_mean
 from flowrl.flow.operator import Operator
 from flowrl.flow.resource import Use
 from flowrl.flow.shards import ShardGroup
@@ -14,15 +16,24 @@ if TYPE_CHECKING:
 
 
 class WorkersOperator(Operator):
-    """An operator that needs the policies. As a step of `ParallelRollouts(mode="raw")` it runs on
-    each worker, and there `self.workers` is that worker.
+    """An operator that needs the policies.
+
+    As a step of `ParallelRollouts(mode="raw")`, a copy of it runs on each worker, and there
+    `self.workers` is that worker.
     """
 
     applied_with = "for_each"
 
     def __init__(self, workers: "WorkerSet", policies: Iterable[str] | None = None) -> None:
-        self._workers: Any = require_workers(workers, type(self).__name__)
-        self.policies = None if policies is None else workers.team.known(policies, "policies")
+        name = type(self).__name__
+        self._workers: WorkerSet | None = require_workers(workers, name)
+        self.policies = None if policies is None else require_names(policies, f"{name}'s policies")
+        for policy_id in self.policies or ():
+            if policy_id not in workers.policies:
+                raise PlanArgumentError(
+                    f"{name} was given the policy {policy_id!r}, but the policies are "
+                    f"{list(workers.policies)}.{did_you_mean(policy_id, workers.policies)}"
+                )
 
     @property
     def workers(self) -> Any:
@@ -35,34 +46,60 @@ class WorkersOperator(Operator):
         return [name for name in self.policies if name in self.workers.roster.behaviors]
 
     def trainable_parts(self, batch: Batch) -> dict[str, SampleBatch]:
-        return trainable_parts(batch, self.policy_ids())
+        """The rows of each of its policies that has any in `batch`."""
+        policy_ids = self.policy_ids()
+        if isinstance(batch, SampleBatch) and DEFAULT_POLICY_ID not in policy_ids:
+            if len(policy_ids) > 1:
+                raise DataError(
+                    f"A SampleBatch does not say which of the policies {policy_ids} it is for. "
+                    "Name one with policies=[...], or pass a MultiAgentBatch."
+                )
+            parts = dict.fromkeys(policy_ids, batch)
+        else:
+            parts = by_policy(require_batch(batch))
+        return {name: parts[name] for name in policy_ids if name in parts and parts[name].count}
 
     def uses(self) -> Iterable[Use]:
         return [Use(self._workers, "uses")] if self._workers else []
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
+        state = vars(self) | {"_workers": None}
         state.pop("metrics", None)
-        return state | {"_workers": None}
+        return state
 
 
-def trainable_parts(batch: Batch, policy_ids: list[str]) -> dict[str, SampleBatch]:
-    if isinstance(require_batch(batch), SampleBatch) and len(policy_ids) == 1:
-        return {policy_ids[0]: batch} if batch.count else {}  # type: ignore[dict-item]
-    if isinstance(batch, SampleBatch) and policy_ids and DEFAULT_POLICY_ID not in policy_ids:
-        raise DataError(f"A SampleBatch does not say which of the policies {policy_ids} it is for.")
-    parts = by_policy(batch)
-    return {name: parts[name] for name in policy_ids if name in parts and parts[name].count}
+class WeightsOperator(WorkersOperator):
+    """An operator that changes the weights that the workers act with."""
+
+    driver_only = True
+
+    def uses(self) -> Iterable[Use]:
+        return [Use(self.workers, "writes", "weights")]
 
 
 def require_batch(item: Any) -> Batch:
-    if not isinstance(item, SampleBatch | MultiAgentBatch):
+    if not isinstance(item, (SampleBatch, MultiAgentBatch)):
         hint = " TrainOneStep gives (batch, info)." if isinstance(item, tuple) else ""
         raise DataError(f"Expected a batch, but got {item!r:.100}.{hint}")
     return item
 
 
 def require_workers(workers: Any, taker: str) -> "WorkerSet":
-    if not (isinstance(workers, ShardGroup) and hasattr(workers, "team")):
-        raise PlanArgumentError(f"{taker} takes a WorkerSet first, not {workers!r:.100}.")
-    return workers  # type: ignore[return-value]
+    is_worker_set = isinstance(workers, ShardGroup) and hasattr(workers, "policies")
+    if not is_worker_set:
+        raise PlanArgumentError(f"{taker} takes a WorkerSet, not {workers!r:.100}.")
+    return workers
+
+
+def require_names(names: Any, argument: str) -> list[str]:
+    if isinstance(names, str):
+        raise PlanArgumentError(f"{argument} must be a list: write [{names!r}].")
+    if not (listed := list(names) if isinstance(names, Iterable) else []):
+        raise PlanArgumentError(f"{argument} must be a list of at least one name, not {names!r}.")
+    return listed
+
+
+def require_amount(argument: str, value: Any) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise PlanArgumentError(f"{argument} must be a number of at least 0, not {value!r}.")
+    return float(value)

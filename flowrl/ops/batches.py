@@ -1,8 +1,8 @@
 """Operators that reshape batches."""
 
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,14 @@ from flowrl.data.batch import (
     map_policies,
 )
 from flowrl.errors import DataError, PlanArgumentError, PlanError, did_you_mean, require_count
-from flowrl.flow.node import resources_of
+from flowrl.flow.node import Node, resources_of
 from flowrl.flow.operator import Operator
-from flowrl.ops.base import require_batch
+from flowrl.ops.base import require_batch, require_names
+
+
+class _Mark(NamedTuple):
+    clock: float
+    learning: float
 
 
 class ConcatBatches(Operator):
@@ -37,7 +42,7 @@ class ConcatBatches(Operator):
         self.count_steps_by = count_steps_by
         self._held: list[Batch] = []
         self._steps = 0
-        self._mark: tuple[float, float] | None = None
+        self._mark: _Mark | None = None
 
     def __call__(self, batch: Batch) -> list[Batch]:
         self._mark = self._mark or self._now()
@@ -45,16 +50,19 @@ class ConcatBatches(Operator):
         self._held.append(batch)
         if self._steps < self.min_batch_size:
             return []
+        self._time_sampling(since=self._mark)
         held, self._held, self._steps = self._held, [], 0
-        joined = concat_batches(held)
-        (began, learned_before), self._mark = self._mark, self._now()
-        elapsed, learning = self._mark[0] - began, self._mark[1] - learned_before
-        self.metrics.timers["sample"].push(elapsed - learning if learning < elapsed else elapsed)
-        return [joined]
+        return [concat_batches(held)]
 
-    def _now(self) -> tuple[float, float]:
+    def _time_sampling(self, since: _Mark) -> None:
+        self._mark = now = self._now()
+        elapsed, learning = now.clock - since.clock, now.learning - since.learning
+        # A learner thread reports late, and so can seem to have taken longer than there was.
+        self.metrics.timers["sample"].push(elapsed - learning if learning < elapsed else elapsed)
+
+    def _now(self) -> _Mark:
         learn = self.metrics.timers.get("learn")
-        return time.perf_counter(), learn.total if learn else 0.0
+        return _Mark(time.perf_counter(), learn.total if learn else 0.0)
 
     def state_dict(self) -> dict[str, Any]:
         return {"held": self._held, "steps": self._steps}
@@ -77,7 +85,7 @@ class PaceBySteps(Operator):
         self._steps = 0
 
     def __call__(self, batch: Batch) -> list[Batch]:
-        times, self._steps = divmod(self._steps + batch.count, self.num_steps)
+        times, self._steps = divmod(self._steps + require_batch(batch).count, self.num_steps)
         return [batch] * times
 
     def state_dict(self) -> dict[str, Any]:
@@ -93,13 +101,13 @@ class StandardizeFields(Operator):
     applied_with = "for_each"
 
     def __init__(self, fields: Sequence[str]) -> None:
-        self.fields = _names(fields, "StandardizeFields")
+        self.fields = require_names(fields, "StandardizeFields' fields")
 
     def __call__(self, batch: Batch) -> Batch:
         parts = by_policy(require_batch(batch)).values()
-        for field in self.fields:  # Policies that are not being trained may go without.
-            if parts and not any(field in rows for rows in parts):
-                known = [name for rows in parts for name in rows]
+        known = list(dict.fromkeys(name for rows in parts for name in rows))
+        for field in self.fields:
+            if parts and field not in known:  # Policies that are not being trained may go without.
                 fix = " Put ComputeAdvantages first." if field == SampleBatch.ADVANTAGES else ""
                 raise DataError(
                     f"Cannot standardize {field!r}: the batch has only {known}."
@@ -116,24 +124,25 @@ class StandardizeFields(Operator):
 
 
 class SelectExperiences(Operator):
-    """Keeps the part of a batch that belongs to `policy_ids`."""
+    """Keeps the part of a batch that belongs to `policy_ids`. A single-agent batch passes."""
 
     applied_with = "for_each"
 
     def __init__(self, policy_ids: Sequence[str]) -> None:
-        self.policy_ids = _names(policy_ids, "SelectExperiences")
+        self.policy_ids = require_names(policy_ids, "SelectExperiences' policy_ids")
 
     def __call__(self, batch: Batch) -> Batch:
+        if isinstance(batch, SampleBatch):
+            return batch
         parts = by_policy(require_batch(batch))
         kept = {name: rows for name, rows in parts.items() if name in self.policy_ids}
-        if isinstance(batch, SampleBatch) and kept:
-            return batch
-        return MultiAgentBatch(kept, batch.count)
+        selected = MultiAgentBatch(kept, batch.count)
+        selected.source = batch.source
+        return selected
 
-    def check(self, node: Any, plan: Sequence[Any]) -> None:
-        teams = [found.team for found in resources_of(plan) if hasattr(found, "team")]
-        known = [name for team in teams for name in team.policies]
-        if teams and not set(known) & set(self.policy_ids):
+    def check(self, node: Node, plan: Sequence[Node]) -> None:
+        known = [name for found in resources_of(plan) for name in getattr(found, "policies", ())]
+        if known and not set(known) & set(self.policy_ids):
             raise PlanError(f"{node}, selects {self.policy_ids}, but the policies are {known}.")
 
 
@@ -143,18 +152,13 @@ class SelectColumns(Operator):
     applied_with = "for_each"
 
     def __init__(self, columns: Sequence[str]) -> None:
-        self.columns = _names(columns, "SelectColumns")
+        self.columns = require_names(columns, "SelectColumns' columns")
 
     def __call__(self, batch: Batch) -> Batch:
-        return map_policies(
-            require_batch(batch), lambda _, rows: SampleBatch({c: rows[c] for c in self.columns})
-        )
+        return map_policies(require_batch(batch), self._select)
 
-
-def _names(names: Iterable[str], taker: str) -> list[str]:
-    if isinstance(names, str):
-        raise PlanArgumentError(f"{taker} takes a list: write {taker}([{names!r}]).")
-    return list(names)
+    def _select(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+        return SampleBatch({name: rows[name] for name in self.columns})
 
 
 def _standardized(column: np.ndarray) -> np.ndarray:

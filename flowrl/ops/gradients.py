@@ -1,17 +1,18 @@
 """Training in two halves: computing gradients, here or on the workers, and applying them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 from flowrl.checkpoint.storable import storable
 from flowrl.data.batch import Batch
-from flowrl.errors import DataError
+from flowrl.errors import DataError, require_count
 from flowrl.flow.gather import GatherAsync
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.operator import Operator
-from flowrl.flow.resource import Use
+from flowrl.flow.shards import RemoteStep
 from flowrl.flow.signals import Signal
-from flowrl.ops.base import WorkersOperator
+from flowrl.ops.base import WeightsOperator, WorkersOperator, require_workers
 from flowrl.ops.batches import ConcatBatches
 from flowrl.ops.train import Infos, record_training, schedule_time
 from flowrl.runtime.interrupts import uninterrupted
@@ -50,9 +51,8 @@ class ComputeGradients(WorkersOperator):
         gradients.worker_index = getattr(self.workers, "worker_index", 0)
         with self.metrics.timers["compute_grads"]:
             for policy_id, rows in self.trainable_parts(batch).items():
-                gradients[policy_id], info = self.workers.get_policy(policy_id).compute_gradients(
-                    rows
-                )
+                policy = self.workers.get_policy(policy_id)
+                gradients[policy_id], info = policy.compute_gradients(rows)
                 gradients.stats[policy_id] = info["learner_stats"]
                 gradients.rows[policy_id] = rows.count
         return gradients, batch.count
@@ -62,8 +62,10 @@ def AsyncGradients(workers: "WorkerSet", min_batch_size: int = 1) -> LocalIterat
     """`(gradients, count)` as the workers compute them, each from at least `min_batch_size` of its
     own steps and with its own weights.
     """
-    concat = [("combine", (ConcatBatches(min_batch_size),))] if min_batch_size > 1 else []
-    steps = [*concat, ("for_each", (ComputeGradients(workers),))]
+    require_workers(workers, "AsyncGradients")
+    steps: list[RemoteStep] = [("for_each", (ComputeGradients(workers),))]
+    if require_count("min_batch_size", min_batch_size) > 1:
+        steps.insert(0, ("combine", (ConcatBatches(min_batch_size),)))
     return LocalIterator(_AsyncGradients(workers, steps, num_async=1))
 
 
@@ -73,7 +75,8 @@ class _AsyncGradients(GatherAsync):
     def pull(self) -> Any:
         item = super().pull()
         if type(item) is not Signal:
-            count_sampled(self.metrics, item[1], sum(item[0].rows.values()))
+            gradients, count = item
+            count_sampled(self.metrics, count, sum(gradients.rows.values()))
         return item
 
     def settings(self) -> dict[str, Any]:
@@ -86,22 +89,20 @@ class AverageGradients(Operator):
     applied_with = "for_each"
 
     def __call__(self, items: Sequence[tuple[Any, int]]) -> tuple[Any, int]:
-        if not isinstance(items, list) or not items:
-            raise DataError("AverageGradients takes a list of (gradients, count): use batch(n).")
+        if not (isinstance(items, list | tuple) and items and all(map(_is_counted, items))):
+            raise DataError(
+                f"AverageGradients takes a list of (gradients, count), not {items!r:.100}. "
+                "Put batch(n) before it."
+            )
         parts, counts = zip(*items, strict=True)
-        if not all(isinstance(part, Gradients) for part in parts):
-            return _mean(parts, counts), sum(counts)
-        mean = Gradients()
-        for policy_id in dict.fromkeys(name for part in parts for name in part):
-            own = [part for part in parts if policy_id in part]
-            rows = [part.rows[policy_id] for part in own]
-            mean[policy_id] = _mean([part[policy_id] for part in own], rows)
-            mean.stats[policy_id] = _mean([part.stats[policy_id] for part in own], rows)
-            mean.rows[policy_id] = sum(rows)
-        return mean, sum(counts)
+        if all(isinstance(part, Gradients) for part in parts):
+            return _mean_by_policy(parts), sum(counts)
+        if not sum(counts):
+            raise DataError("AverageGradients cannot average gradients whose counts are all 0.")
+        return _mean(parts, counts), sum(counts)
 
 
-class ApplyGradients(WorkersOperator):
+class ApplyGradients(WeightsOperator):
     """Applies `(gradients, count)`, and gives `(count, info)`.
 
     All workers get the new weights; without `update_all`, only the one that sent the gradients.
@@ -114,28 +115,50 @@ class ApplyGradients(WorkersOperator):
         self.update_all = update_all
 
     def __call__(self, item: tuple[Mapping[str, Any], int]) -> tuple[int, Infos]:
-        if not (isinstance(item, tuple) and isinstance(item[0], Mapping)):
-            raise DataError(f"ApplyGradients takes (gradients, count), not {item!r:.100}.")
-        gradients = item[0] if isinstance(item[0], Gradients) else Gradients(item[0])
-        count, workers, infos = item[1], self.workers, {}
-        sampled = self.metrics.counters.get(STEPS_SAMPLED_COUNTER, 0)
+        if not (_is_counted(item) and isinstance(item[0], Mapping)):
+            raise DataError(
+                f"ApplyGradients takes (gradients by policy id, count), not {item!r:.100}."
+            )
+        given, count = item
+        gradients = given if isinstance(given, Gradients) else Gradients(given)
         with uninterrupted(), self.metrics.timers["apply_grads"]:
-            for name in filter(gradients.__contains__, self.policy_ids()):
-                policy = workers.policies[name]
-                policy.set_timestep(schedule_time(workers, policy, sampled))
-                info = {"learner_stats": dict(gradients.stats.get(name, {}))}
-                rows = gradients.rows.get(name, count)
-                infos[name] = policy.apply_gradients(gradients[name], info, rows)
+            policy_ids = [name for name in self.policy_ids() if name in gradients]
+            infos = {name: self._apply(name, gradients, count) for name in policy_ids}
             agent_steps = sum(gradients.rows.values()) or count
             record_training(self.metrics, self.branch, infos, count, agent_steps)
-            sender = [
-                w for w in workers.remote_workers() if w.worker_index == gradients.worker_index
-            ]
-            workers.sync_weights(infos, to=None if self.update_all or not sender else sender)
+            self.workers.sync_weights(infos, to=self._recipients(gradients))
         return count, infos
 
-    def uses(self) -> Iterable[Use]:
-        return [Use(self.workers, "writes", "weights")]
+    def _apply(self, policy_id: str, gradients: Gradients, count: int) -> dict[str, Any]:
+        policy = self.workers.policies[policy_id]
+        sampled = self.metrics.counters.get(STEPS_SAMPLED_COUNTER, 0)
+        policy.set_timestep(schedule_time(self.workers, policy, sampled))
+        info = {"learner_stats": dict(gradients.stats.get(policy_id, {}))}
+        rows = gradients.rows.get(policy_id, count)
+        return policy.apply_gradients(gradients[policy_id], info, rows)
+
+    def _recipients(self, gradients: Gradients) -> list[Any] | None:
+        """None is every worker, which it also is for gradients that no remote worker sent."""
+        if self.update_all:
+            return None
+        remotes = self.workers.remote_workers()
+        return [w for w in remotes if w.worker_index == gradients.worker_index] or None
+
+
+def _is_counted(item: Any) -> bool:
+    return isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[1], Real)
+
+
+def _mean_by_policy(parts: Sequence[Gradients]) -> Gradients:
+    """Each policy's gradients count for as many rows as that policy had."""
+    mean = Gradients()
+    for policy_id in dict.fromkeys(name for part in parts for name in part):
+        own = [part for part in parts if policy_id in part]
+        rows = [part.rows[policy_id] for part in own]
+        mean[policy_id] = _mean([part[policy_id] for part in own], rows)
+        mean.stats[policy_id] = _mean([part.stats[policy_id] for part in own], rows)
+        mean.rows[policy_id] = sum(rows)
+    return mean
 
 
 def _mean(values: Sequence[Any], weights: Sequence[int]) -> Any:

@@ -4,16 +4,18 @@ import queue
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from flowrl.data.batch import Batch
 from flowrl.errors import PlanError
 from flowrl.flow.held import Held
 from flowrl.flow.metrics import Metrics
 from flowrl.flow.queues import Listener, as_channel
 from flowrl.flow.resource import Channel, Resource, Use
 from flowrl.ops.several_learners import trainer
-from flowrl.ops.train import record_training
+from flowrl.ops.train import Infos, record_training
+from flowrl.runtime.interrupts import uninterrupted
 from flowrl.runtime.waiting import Bell, wait
 
 if TYPE_CHECKING:
@@ -45,80 +47,80 @@ class LearnerThread(Resource):
         self.outqueue = _Results(self)
         self._input = as_channel(self.inqueue)
         self._train = trainer(workers, policies, num_sgd_iter, sgd_minibatch_size)
-        self._busy = threading.Lock()
+        self._listener = Listener(self._input)
+        self._thread: threading.Thread | None = None
+        self._training = threading.Lock()
         self._not_paused = threading.Event()
         self._not_paused.set()
-        self._thread: threading.Thread | None = None
-        self._listener: Listener | None = None
-        self._stopping = False
+        self._stopped = False
         self._seconds = 0.0
         self.failure: BaseException | None = None
+        weakref.finalize(self, self._listener.bell.ring)
         workers.on_stop(_weakly(self.stop))
 
     def start(self) -> None:
-        if self._stopping:
-            raise PlanError("The learner thread has been stopped.")
+        if self._stopped:
+            raise PlanError("The learner thread has been stopped, with its plan or its workers.")
         if self._thread is None:
-            self._listener = Listener(self._input)
             args = (weakref.ref(self), self._listener.bell)
-            weakref.finalize(self, self._listener.bell.ring)
-            self._thread = threading.Thread(
-                target=_run, args=args, name="flowrl-learner", daemon=True
-            )
-            self._thread.start()
+            thread = threading.Thread(target=_run, args=args, name="flowrl-learner", daemon=True)
+            with uninterrupted():
+                thread.start()
+                self._thread = thread
 
     def stop(self) -> None:
-        self._stopping = True
-        self.resume_reading()
+        """End the thread for good, once it has finished the batch in hand."""
+        self._stopped = True
+        self.resume()
+        self.wake()
+        self.outqueue.ring()
         if self._thread is not None and self._thread is not threading.current_thread():
             self._thread.join()
-            assert self._listener is not None
-            self._listener.close()
+        self._listener.close()
 
-    def resume_reading(self) -> None:
-        if self._listener is not None:
-            self._listener.bell.ring()
-
-    def work(self) -> bool | None:
-        """Train on one batch. False if there is none or no room for its result; None to end."""
-        assert self._listener is not None
-        self._not_paused.wait()
-        with self._busy:
-            if len(self.outqueue.results) >= _MAX_UNREAD_RESULTS:
-                self._listener.bell.clear()
-            if self._stopping:
-                return None
-            if len(self.outqueue.results) >= _MAX_UNREAD_RESULTS:
-                return False
-            try:
-                return self._train_on_next(self._listener)
-            except BaseException as error:
-                error.add_note("in the learner thread")
-                self.failure = error
-                self.outqueue.ring()
-                return None
-
-    def _train_on_next(self, listener: Listener) -> bool | None:
-        timings = Metrics()
-        try:
-            batch = listener.get(timings)
-        except queue.Empty:
-            return None if self._stopping else False
-        with timings.timers["learn"] as timer:
-            infos = self._train.learn(batch)
-        self._seconds += timer.total
-        seconds = {name: timer.total for name, timer in timings.timers.items()}
-        self.outqueue.results.append((batch, infos, seconds))
-        self.outqueue.ring()
-        return True
+    def wake(self) -> None:
+        self._listener.bell.ring()
 
     def pause(self) -> None:
         self._not_paused.clear()
-        with self._busy:
+        with self._training:
             pass
 
     def resume(self) -> None:
         self._not_paused.set()
+
+    @property
+    def _ended(self) -> bool:
+        return self._stopped or self.failure is not None
+
+    def _step(self) -> bool:
+        """Train on one batch. False if there is none, or no room for its result."""
+        self._not_paused.wait()
+        with self._training:
+            if not self._not_paused.is_set():  # A pause began between the wait and the lock.
+                return True
+            self._listener.bell.clear()  # Before looking, so that no later ring is missed.
+            if self._ended or len(self.outqueue.results) >= _MAX_UNREAD_RESULTS:
+                return False
+            timings = Metrics()
+            try:
+                batch = self._input.try_get(timings)
+            except queue.Empty:
+                return False
+            self._learn(batch, timings)
+        self.outqueue.ring()
+        return True
+
+    def _learn(self, batch: Batch, timings: Metrics) -> None:
+        try:
+            with timings.timers["learn"] as timer:
+                infos = self._train.learn(batch)
+        except BaseException as error:
+            self.failure = _as_failure(error)
+        else:
+            self._seconds += timer.total
+            seconds = {name: timer.total for name, timer in timings.timers.items()}
+            self.outqueue.results.append((batch, infos, seconds))
 
     def uses(self) -> Iterable[Use]:
         workers = Use(self._train.workers, "uses")
@@ -134,7 +136,7 @@ class _Results(Channel):
     def __init__(self, learner: LearnerThread) -> None:
         super().__init__()
         self.learner = learner
-        self.results: deque[tuple[Any, Any, dict[str, float]]] = deque()
+        self.results: deque[tuple[Batch, Infos, dict[str, float]]] = deque()
 
     def try_put(self, item: Any, metrics: Metrics) -> bool:
         raise PlanError("Only the learner writes to its outqueue. Enqueue to its inqueue.")
@@ -147,7 +149,7 @@ class _Results(Channel):
             raise queue.Empty
         batch, infos, seconds = self.results.popleft()
         if len(self.results) >= _MAX_UNREAD_RESULTS - 1:
-            self.learner.resume_reading()
+            self.learner.wake()
         record_training(metrics, None, infos, batch.count, batch.agent_steps())
         for name, spent in seconds.items():
             metrics.timers[name].push(spent)
@@ -172,20 +174,30 @@ class _Results(Channel):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.results = deque(state["results"])
-        self.learner.resume_reading()
+        self.learner.wake()
 
 
 def _run(reference: "weakref.ref[LearnerThread]", bell: Bell) -> None:
     """Holds its learner only while it works, so that a plan that is dropped takes it along."""
     while learner := reference():
-        worked = learner.work()
+        worked, ended = learner._step(), learner._ended
         del learner
-        if worked is None:
+        if ended:
             return
         if not worked:
             wait([bell])
 
 
-def _weakly(method: Any) -> Any:
+def _as_failure(error: BaseException) -> BaseException:
+    """What the plan raises for `error`. Two kinds would pass for a stream that is over or idle."""
+    if isinstance(error, StopIteration | queue.Empty):
+        wrapped = PlanError(f"The learner thread raised {error!r}.")
+        wrapped.__cause__ = error
+        return wrapped
+    error.add_note("in the learner thread")
+    return error
+
+
+def _weakly(method: Callable[[], None]) -> Callable[[], Any]:
     reference = weakref.WeakMethod(method)
     return lambda: (alive := reference()) and alive()

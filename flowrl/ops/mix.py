@@ -1,15 +1,13 @@
 """Mixing streams at fixed shares."""
 
-import math
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from flowrl.errors import PlanArgumentError
 from flowrl.flow.iterator import LocalIterator, nodes_of
 from flowrl.flow.node import Node
 from flowrl.flow.signals import Signal
-from flowrl.ops.base import require_batch
+from flowrl.ops.base import require_amount, require_batch
 
 
 def Mix(
@@ -23,12 +21,10 @@ def Mix(
     nodes = nodes_of(streams, "Mix")
     if by not in ("steps", "items"):
         raise PlanArgumentError(f"by must be 'steps' or 'items', not {by!r}.")
-    listed = list(weights) if isinstance(weights, list | tuple) else []
-    valid = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in listed)
-    if len(listed) != len(nodes) or not valid or not any(listed):
-        raise PlanArgumentError(
-            f"Mix needs {len(nodes)} weights, none negative and not all 0, but got {weights!r}."
-        )
+    listed = list(weights) if isinstance(weights, Iterable) else []
+    listed = [require_amount("Each of Mix's weights", weight) for weight in listed]
+    if len(listed) != len(nodes) or not any(listed):
+        raise PlanArgumentError(f"Mix needs {len(nodes)} weights, not all 0, but got {weights!r}.")
     return LocalIterator(_Mix(nodes, listed, by))
 
 
@@ -40,10 +36,10 @@ class _Mix(Node):
         self.weights = weights
         self.by = by
         self.given = [0] * len(nodes)
+        self._used = [index for index, weight in enumerate(weights) if weight]
 
     def pull(self) -> Any:
-        shares = enumerate(zip(self.given, self.weights, strict=True))
-        _, index = min((given / weight, index) for index, (given, weight) in shares if weight)
+        index = min(self._used, key=lambda index: self.given[index] / self.weights[index])
         item = self.inputs[index].pull()
         if type(item) is not Signal:
             self.given[index] += require_batch(item).count if self.by == "steps" else 1
@@ -51,7 +47,7 @@ class _Mix(Node):
 
     @property
     def endless(self) -> bool:
-        return all(node.endless for node in self.inputs)
+        return all(self.inputs[index].endless for index in self._used)
 
     def input_labels(self) -> list[str]:
         return [f"{weight / sum(self.weights):.0%} of {self.by}" for weight in self.weights]

@@ -25,9 +25,9 @@ class WriteBatches(Operator):
         self._number = 0
 
     def __call__(self, batch: Batch) -> Batch:
-        directory, worker = Path(self.directory), self.metrics.host
-        directory.mkdir(parents=True, exist_ok=True)
-        prefix = f"worker{worker.worker_index}" if worker else "batch"
+        directory = Path(self.directory).expanduser()
+        worker_index = getattr(self.metrics.host, "worker_index", None)
+        prefix = "batch" if worker_index is None else f"worker{worker_index}"
         while (path := directory / f"{prefix}-{self._number:08}.{self.format}").exists():
             self._number += 1
         write_batch(path, require_batch(batch))

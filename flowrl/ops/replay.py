@@ -2,25 +2,28 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from flowrl.data.batch import Batch, SampleBatch, by_policy
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, by_policy
 from flowrl.errors import DataError, PlanArgumentError, PlanError, require_count
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.node import Node
 from flowrl.flow.operator import Operator
 from flowrl.flow.resource import Resource, Use
 from flowrl.flow.signals import AGAIN, Signal, pending, starved
-from flowrl.ops.base import require_batch
+from flowrl.ops.base import require_amount, require_batch
 from flowrl.replay.actor import ReplayActor
 from flowrl.replay.simple import SimpleReplayBuffer
 from flowrl.runtime.actor import Future
+
+_PRIORITIES = "priorities"  # The label of the edge along which they go back to a buffer.
 
 
 class StoreToReplay(Operator):
     """Adds each batch to `local_buffer`, or to each of `actors` in turn, and passes it on."""
 
     applied_with = "for_each"
+    driver_only = True
 
     def __init__(
         self, *, local_buffer: Any = None, actors: Sequence[ReplayActor] | None = None
@@ -55,9 +58,9 @@ def Replay(
     """
     buffers = _buffers(local_buffer, actors, "Replay")
     num_async = require_count("num_async", num_async)
-    return LocalIterator(
-        _LocalReplay(buffers) if actors is None else _ActorReplay(buffers, num_async)
-    )
+    if actors is None:
+        return LocalIterator(_LocalReplay(buffers))
+    return LocalIterator(_ActorReplay(buffers, num_async))
 
 
 class _LocalReplay(Node):
@@ -83,8 +86,11 @@ class _LocalReplay(Node):
     def check(self, plan: Sequence[Node]) -> None:
         if any(getattr(buffer, "ready", True) for buffer in self.buffers):
             return
-        writers = (use for node in plan for use in node.uses() if use.access != "reads")
-        if not any(use.resource is buffer for use in writers for buffer in self.buffers):
+        uses = (use for node in plan for use in node.uses())
+        written = [
+            use.resource for use in uses if use.access != "reads" and use.label != _PRIORITIES
+        ]
+        if not any(resource is buffer for resource in written for buffer in self.buffers):
             raise PlanError(
                 f"{self}, reads a buffer that is empty or not warm, and that nothing in the plan "
                 "writes. Fill it first, or add a branch with StoreToReplay and join the two with "
@@ -96,14 +102,13 @@ class _ActorReplay(_LocalReplay):
     def __init__(self, actors: list[ReplayActor], num_async: int) -> None:
         super().__init__(actors)
         self.num_async = num_async
-        self.requests: deque[deque[Future]] = deque(deque() for _ in actors)
-        self._actors = deque(actors)
+        self.requests: list[deque[Future]] = [deque() for _ in actors]
+        self._turn = 0
 
     def pull(self) -> Any:
-        for _ in self.buffers:
-            actor, requests = self._actors[0], self.requests[0]
-            self._actors.rotate(-1)
-            self.requests.rotate(-1)
+        for _ in self.buffers:  # Starting after the last one served, so that none is starved.
+            actor, requests = self.buffers[self._turn], self.requests[self._turn]
+            self._turn = (self._turn + 1) % len(self.buffers)
             while actor.ready and len(requests) < self.num_async:
                 requests.append(actor.request())
             if requests and requests[0].done():
@@ -126,43 +131,49 @@ class _ActorReplay(_LocalReplay):
 
 class UpdatePriorities(Operator):
     """Takes `TrainOneStep`'s `(batch, info)`, and sends each row's TD error back to the buffer that
-    it was drawn from. Naming that `buffer`, or a list of actors, puts the loop in the picture.
+    it was drawn from.
+
+    Naming that `buffer`, or a list of actors, puts the loop in the picture. A single one also gets
+    the errors of batches that no longer know where they were drawn, such as ones built anew.
     """
 
     applied_with = "for_each"
+    driver_only = True
 
     def __init__(self, buffer: Any = None, *, local_buffer: Any = None) -> None:
         given = local_buffer if buffer is None else buffer
-        self.buffers = given if isinstance(given, list) else [] if given is None else [given]
+        listed = given if isinstance(given, list | tuple) else [given]
+        self.buffers = [found for found in listed if found is not None]
 
     def __call__(self, item: tuple[Batch, dict[str, Any]]) -> tuple[Batch, dict[str, Any]]:
         if not isinstance(item, tuple):
             raise DataError("UpdatePriorities takes (batch, info): put it after TrainOneStep.")
         batch, infos = item
-        buffer = self.buffers[0] if len(self.buffers) == 1 else batch.source
-        if buffer is not None and getattr(buffer, "prioritized", False):
-            for policy_id, rows in by_policy(batch).items():
-                if policy_id in infos:
-                    if "td_error" not in infos[policy_id]:
-                        raise DataError(f"The loss of {policy_id!r} gives no per-row 'td_error'.")
-                    errors = infos[policy_id]["td_error"]
-                    buffer.update_priorities(rows[SampleBatch.BATCH_INDEXES], errors, policy_id)
+        buffer = batch.source
+        if buffer is None and len(self.buffers) == 1:
+            buffer = self.buffers[0]
+        if getattr(buffer, "prioritized", False):
+            parts = by_policy(batch)
+            for policy_id, info in infos.items():
+                # A buffer keeps single-agent rows under the default id, whoever trains on them.
+                key = DEFAULT_POLICY_ID if isinstance(batch, SampleBatch) else policy_id
+                indexes = parts[key].columns.get(SampleBatch.BATCH_INDEXES)
+                if indexes is not None:
+                    buffer.update_priorities(indexes, _td_errors(policy_id, info), key)
         return item
 
     def uses(self) -> Iterable[Use]:
-        return _uses(self.buffers, "writes", "priorities")
+        return _uses(self.buffers, "writes", _PRIORITIES)
 
 
 class MixInReplay(Operator):
     """Gives each new batch, and with it `replay_proportion` earlier ones on average, drawn from
-    the last `num_slots`. Use it with `combine`.
+    the last `num_slots`. Use it with `combine`, or with `for_each` and then `flatten`.
     """
 
     def __init__(self, num_slots: int, replay_proportion: float) -> None:
-        if not (isinstance(replay_proportion, int | float) and replay_proportion >= 0):
-            raise PlanArgumentError(f"replay_proportion must be 0 or more: {replay_proportion!r}.")
+        self.replay_proportion = require_amount("replay_proportion", replay_proportion)
         self.num_slots = require_count("num_slots", num_slots, minimum=int(replay_proportion > 0))
-        self.replay_proportion = replay_proportion
         self.buffer = SimpleReplayBuffer(num_slots) if replay_proportion else None
         self._credit = 0.0
 
@@ -171,7 +182,7 @@ class MixInReplay(Operator):
             return [batch]
         self.buffer.add(require_batch(batch))
         self._credit += self.replay_proportion
-        times = int(self._credit + 1e-9)
+        times = int(self._credit + 1e-9)  # Ten credits of 0.1 must buy a batch.
         self._credit -= times
         return [batch, *(self.buffer.replay() for _ in range(times))]
 
@@ -195,5 +206,14 @@ def _buffers(local_buffer: Any, actors: Sequence[ReplayActor] | None, taker: str
     return listed
 
 
-def _uses(buffers: list[Any], access: Any, label: str = "") -> list[Use]:
+def _td_errors(policy_id: str, info: dict[str, Any]) -> Any:
+    if "td_error" not in info:
+        raise DataError(
+            f"Prioritized replay needs a 'td_error' for each row, but the loss of {policy_id!r} "
+            "returns none among its statistics."
+        )
+    return info["td_error"]
+
+
+def _uses(buffers: list[Any], access: Literal["reads", "writes"], label: str = "") -> list[Use]:
     return [Use(buffer, access, label) for buffer in buffers if isinstance(buffer, Resource)]

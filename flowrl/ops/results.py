@@ -1,11 +1,11 @@
 """From a stream of any items to a stream of results."""
 
-import copy
 import itertools
-import time
 from collections.abc import Mapping, Sequence
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import model_validator
 
 from flowrl.errors import PlanArgumentError, did_you_mean, require_count
@@ -14,7 +14,7 @@ from flowrl.flow.iterator import LocalIterator, nodes_of
 from flowrl.flow.node import Absorber, Node, resources_of
 from flowrl.flow.resource import Resource
 from flowrl.flow.signals import AGAIN, Signal
-from flowrl.ops.base import WorkersOperator
+from flowrl.ops.base import WorkersOperator, require_amount, require_workers
 from flowrl.settings import Count, NonNegative, Settings, Whole
 from flowrl.workers.counters import (
     AGENT_STEPS_SAMPLED_COUNTER,
@@ -50,53 +50,65 @@ class ReportingConfig(Settings):
 
 
 class CollectMetrics(WorkersOperator):
-    """Gives a result for each item, with episode figures over the last `min_history` episodes."""
+    """Gives a result for each item, with episode figures over the last `min_history` episodes.
+
+    It waits up to `timeout_seconds` for the episodes in fragments that are still in flight.
+    """
+
+    applied_with = None  # `StandardMetricsReporting` applies it too.
+    driver_only = True
 
     def __init__(
         self, workers: "WorkerSet", min_history: int = 100, timeout_seconds: float = 0.0
     ) -> None:
         super().__init__(workers)
         self.min_history = require_count("min_history", min_history)
-        self.timeout_seconds = timeout_seconds
+        self.timeout_seconds = require_amount("timeout_seconds", timeout_seconds)
         workers.ledger.keep_at_least(self.min_history)
-        self.started: float | None = None
+        self.stopwatch = _Stopwatch()
         self._holders: list[Resource] = []
-        self._totals = {"iterations": 0, "episodes": 0, "seconds": 0.0}
+        self._iterations = self._episodes = 0
+        self._seconds = 0.0
 
     def __call__(self, item: Any) -> Result:
-        ledger, totals, metrics = self.workers.ledger, self._totals, self.metrics
         self.workers.collect_reports(self.timeout_seconds)
-        now = time.perf_counter()
-        seconds, self.started = now - (self.started or now), now
-        new_episodes = ledger.episodes_total - totals["episodes"]
-        totals["iterations"] += 1
-        totals["episodes"] = ledger.episodes_total
-        totals["seconds"] += seconds
-        metrics.counters["num_worker_restarts"] = ledger.worker_restarts
-        if ledger.env_restarts:
-            metrics.counters["num_env_restarts"] = ledger.env_restarts
-        episodes = list(itertools.islice(reversed(ledger.episodes), self.min_history))
-        result = {
-            "training_iteration": totals["iterations"],
-            "timesteps_total": metrics.counters[STEPS_SAMPLED_COUNTER],
-            "agent_timesteps_total": metrics.counters[AGENT_STEPS_SAMPLED_COUNTER],
-            "episodes_total": ledger.episodes_total,
-            "episodes_this_iter": new_episodes,
-            **summarize_episodes(episodes),
+        result = self._progress() | self._episode_figures() | self._plan_figures()
+        result["custom_metrics"] |= _plain(self.metrics.info.get("custom_metrics", {}))
+        return result
+
+    def _progress(self) -> Result:
+        counters, seconds = self.metrics.counters, self.stopwatch.lap()
+        self._iterations += 1
+        self._seconds += seconds
+        return {
+            "training_iteration": self._iterations,
+            "timesteps_total": int(counters[STEPS_SAMPLED_COUNTER]),
+            "agent_timesteps_total": int(counters[AGENT_STEPS_SAMPLED_COUNTER]),
             "time_this_iter_s": seconds,
-            "time_total_s": totals["seconds"],
-            "counters": dict(metrics.counters),
+            "time_total_s": self._seconds,
+        }
+
+    def _episode_figures(self) -> Result:
+        ledger = self.workers.ledger
+        before, self._episodes = self._episodes, ledger.episodes_total
+        recent = list(itertools.islice(reversed(ledger.episodes), self.min_history))
+        counts = {"episodes_total": self._episodes, "episodes_this_iter": self._episodes - before}
+        return counts | summarize_episodes(recent)
+
+    def _plan_figures(self) -> Result:
+        metrics, workers = self.metrics, self.workers
+        metrics.counters["num_worker_restarts"] = workers.ledger.worker_restarts
+        if workers.ledger.env_restarts:
+            metrics.counters["num_env_restarts"] = workers.ledger.env_restarts
+        learner = metrics.info.get("learner", {})
+        figures = {
+            "counters": metrics.counters,
             "timers": {name: timer.total for name, timer in metrics.timers.items()},
-            "learner": {
-                policy_id: dict(stats)
-                for policy_id, stats in metrics.info.get("learner", {}).items()
-                if policy_id in self.workers.policies
-            },
-            "branches": copy.deepcopy(metrics.info.get("branches", {})),
+            "learner": {name: learner[name] for name in learner if name in workers.policies},
+            "branches": metrics.info.get("branches", {}),
             "buffers": self._buffer_statistics(),
         }
-        result["custom_metrics"] |= metrics.info.get("custom_metrics", {})
-        return result
+        return _plain(figures)
 
     def check(self, node: Node, plan: Sequence[Node]) -> None:
         self._holders = [found for found in resources_of(plan) if found.kind in ("buffer", "queue")]
@@ -111,10 +123,15 @@ class CollectMetrics(WorkersOperator):
         return statistics
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self._totals)
+        return {
+            "iterations": self._iterations,
+            "episodes": self._episodes,
+            "seconds": self._seconds,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._totals, self.started = dict(state), None
+        self._iterations, self._episodes = state["iterations"], state["episodes"]
+        self._seconds, self.stopwatch = state["seconds"], _Stopwatch()
 
 
 def StandardMetricsReporting(
@@ -123,6 +140,7 @@ def StandardMetricsReporting(
     config: Mapping[str, Any] | Settings | None = None,
 ) -> LocalIterator[Result]:
     """Pulls `train_op` until both minimums in `config` are met, then gives one result."""
+    require_workers(workers, "StandardMetricsReporting")
     (source,) = nodes_of([train_op], "StandardMetricsReporting")
     return LocalIterator(_Report(source, workers, _reporting_part(config)))
 
@@ -139,29 +157,47 @@ class _Report(Call, Absorber):
             config.metrics_num_episodes_for_smoothing,
             config.metrics_episode_collection_timeout_s,
         )
-        collect.applied_with = None  # type: ignore[misc]
         super().__init__(source, collect)
         self.min_steps = config.min_sample_timesteps_per_reporting
         self.min_seconds = config.min_time_s_per_reporting
         self.steps_reported = 0
 
     def pull(self) -> Any:
-        collect, counters = self.function, self.metrics.counters
-        started = collect.started = collect.started or time.perf_counter()
+        stopwatch = self.function.stopwatch
+        stopwatch.start()
+        try:
+            item = self._pull_until_due()
+            if type(item) is Signal:
+                return item  # The clock runs on while the plan sleeps.
+            result = self.call(item)
+        except BaseException:
+            stopwatch.stop()
+            raise
+        stopwatch.stop()
+        return result
+
+    def _pull_until_due(self) -> Any:
+        stopwatch = self.function.stopwatch
         while True:
             item = self.source.pull()
             if type(item) is Signal:
                 return self.relay(item)
-            # A plan that trains on recordings samples nothing.
-            steps = counters.get(STEPS_SAMPLED_COUNTER) or counters.get(STEPS_TRAINED_COUNTER, 0)
-            enough_steps = steps - self.steps_reported >= self.min_steps or not self.min_steps
-            if enough_steps and time.perf_counter() - started >= self.min_seconds:
+            steps = self._steps()
+            too_few = 0 <= steps - self.steps_reported < self.min_steps
+            if not too_few and stopwatch.elapsed() >= self.min_seconds:
                 self.steps_reported, self.absorbed = steps, 0
-                result = self.call(item)
-                collect.started = None
-                return result
+                return item
             if self.absorb():
                 return AGAIN
+
+    def _steps(self) -> int:
+        """A plan may train on recordings, or sample by direct calls, which no source counts."""
+        counters = self.metrics.counters
+        return (
+            counters.get(STEPS_SAMPLED_COUNTER)
+            or counters.get(STEPS_TRAINED_COUNTER)
+            or self.function.workers.ledger.steps_sampled
+        )
 
     def settings(self) -> dict[str, Any]:
         minimums = {"min_steps": self.min_steps, "min_seconds": self.min_seconds}
@@ -175,6 +211,38 @@ class _Report(Call, Absorber):
         self.steps_reported = state["steps_reported"]
 
 
+class _Stopwatch:
+    def __init__(self) -> None:
+        self._banked = 0.0
+        self._started: float | None = None
+
+    def start(self) -> None:
+        if self._started is None:
+            self._started = perf_counter()
+
+    def stop(self) -> None:
+        self._banked, self._started = self.elapsed(), None
+
+    def elapsed(self) -> float:
+        return self._banked + (0.0 if self._started is None else perf_counter() - self._started)
+
+    def lap(self) -> float:
+        """The time so far. It starts again from 0."""
+        seconds, self._banked, self._started = self.elapsed(), 0.0, perf_counter()
+        return seconds
+
+
+def _plain(figures: dict[Any, Any]) -> dict[Any, Any]:
+    """A copy that later training cannot change, with numpy's values as Python's."""
+    copied = dict(figures)
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            copied[name] = _plain(value)
+        elif isinstance(value, (np.generic, np.ndarray)):
+            copied[name] = value.tolist()
+    return copied
+
+
 def _reporting_part(config: Mapping[str, Any] | Settings | None) -> ReportingConfig:
     """A dict may be a plan's whole config, so only a near miss of our own keys is refused."""
     if not isinstance(config, Mapping):
@@ -183,4 +251,6 @@ def _reporting_part(config: Mapping[str, Any] | Settings | None) -> ReportingCon
     for name in config.keys() - known:
         if hint := did_you_mean(name, known):
             raise PlanArgumentError(f"Unknown reporting setting {name!r}.{hint}")
-    return ReportingConfig.parse({name: config[name] for name in known if name in config})
+    return ReportingConfig.parse(
+        {name: config[name] for name in known if config.get(name) is not None}
+    )

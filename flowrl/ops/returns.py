@@ -9,7 +9,7 @@ from flowrl.data.batch import Batch, SampleBatch, map_policies
 from flowrl.errors import PlanArgumentError, PlanError
 from flowrl.maths.moments import RunningMoments
 from flowrl.maths.returns import n_step_returns
-from flowrl.ops.base import WorkersOperator, require_batch
+from flowrl.ops.base import WorkersOperator
 
 if TYPE_CHECKING:
     from flowrl.workers.worker_set import WorkerSet
@@ -23,10 +23,11 @@ class _PerPolicy(WorkersOperator):
     def __call__(self, batch: Batch) -> Batch:
         parts = self.trainable_parts(batch)
         if isinstance(batch, SampleBatch) and parts:
-            return self.change(*parts.popitem())
+            changed = self.change(*parts.popitem())
+            changed.source = batch.source
+            return changed
         return map_policies(
-            require_batch(batch),
-            lambda name, rows: self.change(name, rows) if name in parts else rows,
+            batch, lambda name, rows: self.change(name, rows) if name in parts else rows
         )
 
     def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
@@ -65,16 +66,24 @@ class ComputeNStepReturns(_PerPolicy):
         )
         changed = {name: rows[name][last] for name in _FROM_LAST_ROW if name in rows}
         changed |= {SampleBatch.REWARDS: returns, SampleBatch.DISCOUNTS: discounts}
-        return SampleBatch.trusting(rows.columns | changed, rows.count)
+        return _with_columns(rows, changed)
 
 
 class ComputePriorities(_PerPolicy):
     """Adds `priorities`, each row's |TD error|, for a prioritized buffer to start from."""
 
+    def __init__(self, workers: "WorkerSet", policies: Sequence[str] | None = None) -> None:
+        super().__init__(workers, policies)
+        for policy_id in self.policy_ids():
+            if not hasattr(workers.roster.behaviors[policy_id], "td_errors"):
+                raise PlanArgumentError(
+                    f"ComputePriorities needs Q-learning policies, such as DQNPolicy, and "
+                    f"{policy_id!r} is not one."
+                )
+
     def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
         errors = self.workers.behaviors[policy_id].td_errors(rows)
-        priorities = {SampleBatch.PRIORITIES: np.abs(errors)}
-        return SampleBatch.trusting(rows.columns | priorities, rows.count)
+        return _with_columns(rows, {SampleBatch.PRIORITIES: np.abs(errors)})
 
 
 class ScaleRewards(_PerPolicy):
@@ -95,19 +104,23 @@ class ScaleRewards(_PerPolicy):
         gamma = self.workers.roster.behaviors[policy_id].anatomy.gamma
         moments.push(np.array(self._running_returns(rows, gamma)))
         scaled = (rows[SampleBatch.REWARDS] / np.sqrt(moments.variance + 1e-8)).clip(-10, 10)
-        return SampleBatch.trusting(rows.columns | {"rewards": scaled.astype("f4")}, rows.count)
+        return _with_columns(rows, {SampleBatch.REWARDS: scaled.astype(np.float32)})
 
     def _running_returns(self, rows: SampleBatch, gamma: float) -> list[float]:
+        """Each row's discounted sum of its episode's rewards so far, earlier batches' included."""
         returns = rows[SampleBatch.REWARDS].astype(float).tolist()
-        ended = rows[SampleBatch.TERMINATEDS] | rows[SampleBatch.TRUNCATEDS]
-        owners = [rows.get(name, np.zeros(rows.count)) for name in ("eps_id", "agent_index")]
+        blank = np.zeros(rows.count, bool)
+        terminated = rows.columns.get(SampleBatch.TERMINATEDS, blank)
+        truncated = rows.columns.get(SampleBatch.TRUNCATEDS, blank)
+        episodes = rows.columns.get(SampleBatch.EPS_ID, blank)
+        agents = rows.columns.get(SampleBatch.AGENT_INDEX, blank)
         first = 0
         for last in np.flatnonzero(rows.trajectory_ends()).tolist():
-            key = (int(owners[0][last]), int(owners[1][last]))
+            key = (int(episodes[last]), int(agents[last]))
             total = self._open.pop(key, 0.0)
             for row in range(first, last + 1):
                 total = returns[row] = gamma * total + returns[row]
-            if not ended[last]:
+            if not (terminated[last] or truncated[last]):
                 self._open[key] = total
             first = last + 1
         while len(self._open) > self._OPEN_RETURNS_KEPT:
@@ -123,3 +136,7 @@ class ScaleRewards(_PerPolicy):
         self._moments = {name: RunningMoments() for name in state["moments"]}
         for name, moments in self._moments.items():
             moments.load_state_dict(state["moments"][name])
+
+
+def _with_columns(rows: SampleBatch, columns: dict[str, np.ndarray]) -> SampleBatch:
+    return SampleBatch.trusting(rows.columns | columns, rows.count)

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from flowrl.data.batch import Batch
 from flowrl.errors import PlanArgumentError, require_count
-from flowrl.learning.data_parallel import LearnerGroup
+from flowrl.ops.base import require_workers
 from flowrl.ops.train import Infos, TrainOneStep
-from flowrl.policies.policy import Policy
-from flowrl.workers.policy_specs import PolicySpec
 
 if TYPE_CHECKING:
+    from flowrl.learning.data_parallel import LearnerGroup
+    from flowrl.policies.policy import Policy
+    from flowrl.workers.policy_specs import PolicySpec
+    from flowrl.workers.team import Team
     from flowrl.workers.worker_set import WorkerSet
 
 
@@ -65,20 +67,22 @@ def multi_gpu_train_one_step(
 class _Learners:
     """A `LearnerGroup` that keeps up with the policies being added and removed."""
 
-    def __init__(self, count: int, policy: Policy) -> None:
+    def __init__(self, count: int, policy: "Policy") -> None:
         self.count = count
         self._device = policy.config.device
         self._attached: dict[str, Policy] = {}
 
     @functools.cached_property
-    def group(self) -> LearnerGroup:
+    def group(self) -> "LearnerGroup":
+        from flowrl.learning.data_parallel import LearnerGroup  # It imports torch.
+
         return LearnerGroup(self.count, self._device)
 
     def close(self) -> None:
         if "group" in vars(self):
             self.group.close()
 
-    def follow(self, team: Any, policy_ids: list[str]) -> None:
+    def follow(self, team: "Team", policy_ids: list[str]) -> None:
         for policy_id, policy in list(self._attached.items()):
             if team.policies.get(policy_id) is not policy:
                 self.group.detach(policy_id)
@@ -96,7 +100,7 @@ class _Learners:
                 self._attached[policy_id] = policy
 
 
-def _replica(spec: PolicySpec, device: str) -> tuple[Any, Any]:
+def _replica(spec: "PolicySpec", device: str) -> tuple[Any, Any]:
     policy = spec.build(device=device)
     return policy.updates, policy.loss_tensors()
 
@@ -108,5 +112,6 @@ def trainer(
     sgd_minibatch_size: int = 0,
 ) -> TrainOneStep:
     """`TrainOneStep`; or `MultiGPUTrainOneStep`, if the workers have `num_learners` above 1."""
-    operator = TrainOneStep if workers.config.num_learners == 1 else MultiGPUTrainOneStep
+    alone = require_workers(workers, "The learner").config.num_learners == 1
+    operator = TrainOneStep if alone else MultiGPUTrainOneStep
     return operator(workers, policies, num_sgd_iter, sgd_minibatch_size)

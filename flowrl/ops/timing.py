@@ -4,44 +4,55 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from flowrl.errors import PlanArgumentError, require_count
+from flowrl.errors import require_count
 from flowrl.flow.operator import Gate, Operator
+from flowrl.ops.base import require_amount
 from flowrl.workers.counters import STEPS_SAMPLED_COUNTER
 
 
-class WaitUntilTimestepsElapsed(Gate):
-    """Rejects everything until the plan has sampled `target_num_timesteps` steps."""
+class _StepGate(Gate):
+    """A filter that is shut until the plan has sampled `opens_at` steps."""
 
-    def __init__(self, target_num_timesteps: int) -> None:
-        self.target_num_timesteps = require_count("The number of steps", target_num_timesteps, 0)
+    @property
+    def opens_at(self) -> int:
+        raise NotImplementedError
 
     def __call__(self, item: Any) -> bool:
-        return self.progress() >= self.target_num_timesteps
+        return self.progress() >= self.opens_at
 
     def progress(self) -> int:
         return self.metrics.counters[STEPS_SAMPLED_COUNTER]
 
     def waits_for(self) -> str:
-        return (
-            f"{self.target_num_timesteps} steps to be sampled; so far there are {self.progress()}"
-        )
+        return f"{self.opens_at} steps to be sampled; so far there are {self.progress()}"
 
 
-class OncePerTimestepsElapsed(Operator):
+class WaitUntilTimestepsElapsed(_StepGate):
+    """Rejects everything until the plan has sampled `target_num_timesteps` steps."""
+
+    def __init__(self, target_num_timesteps: int) -> None:
+        self.target_num_timesteps = require_count("The number of steps", target_num_timesteps, 0)
+
+    @property
+    def opens_at(self) -> int:
+        return self.target_num_timesteps
+
+
+class OncePerTimestepsElapsed(_StepGate):
     """Lets an item through each time `delay_steps` more steps have been sampled."""
-
-    applied_with = "filter"
 
     def __init__(self, delay_steps: int) -> None:
         self.delay_steps = require_count("delay_steps", delay_steps, minimum=0)
         self._last = 0
 
+    @property
+    def opens_at(self) -> int:
+        return self._last + self.delay_steps
+
     def __call__(self, item: Any) -> bool:
-        now = self.metrics.counters[STEPS_SAMPLED_COUNTER]
-        if now - self._last < self.delay_steps:
-            return False
-        self._last = now
-        return True
+        if is_open := super().__call__(item):
+            self._last = self.progress()
+        return is_open
 
     def state_dict(self) -> dict[str, Any]:
         return {"last": self._last}
@@ -56,9 +67,7 @@ class OncePerTimeInterval(Operator):
     applied_with = "filter"
 
     def __init__(self, delay: float, clock: Callable[[], float] = time.monotonic) -> None:
-        if not (isinstance(delay, int | float) and delay >= 0):
-            raise PlanArgumentError(f"delay must be 0 or more seconds, not {delay!r}.")
-        self.delay = delay
+        self.delay = require_amount("delay", delay)
         self._clock = clock
         self._opens_at: float | None = None
 

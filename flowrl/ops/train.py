@@ -1,13 +1,13 @@
 """Operators that change weights."""
 
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from flowrl.data.batch import Batch
-from flowrl.errors import PlanArgumentError, require_count
+from flowrl.errors import DataError, FlowWarning, PlanArgumentError, require_count
 from flowrl.flow.metrics import Metrics
-from flowrl.flow.resource import Use
-from flowrl.ops.base import WorkersOperator
+from flowrl.ops.base import WeightsOperator, WorkersOperator
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.workers.counters import (
     AGENT_STEPS_TRAINED_COUNTER,
@@ -16,12 +16,13 @@ from flowrl.workers.counters import (
 )
 
 if TYPE_CHECKING:
+    from flowrl.policies.policy import Policy
     from flowrl.workers.worker_set import WorkerSet
 
 Infos = dict[str, dict[str, Any]]  # By policy id.
 
 
-class TrainOneStep(WorkersOperator):
+class TrainOneStep(WeightsOperator):
     """Trains on a batch, and gives `(batch, info)`. The next rollout uses the new weights.
 
     It makes `num_sgd_iter` passes, each in shuffled minibatches of at most `sgd_minibatch_size`
@@ -58,9 +59,6 @@ class TrainOneStep(WorkersOperator):
                 infos[policy_id] = info
         return infos
 
-    def uses(self) -> Iterable[Use]:
-        return [Use(self.workers, "writes", "weights")]
-
 
 def train_one_step(
     workers: "WorkerSet", batch: Batch, num_sgd_iter: int = 1, sgd_minibatch_size: int = 0
@@ -75,6 +73,8 @@ class UpdateTargetNetwork(WorkersOperator):
     The steps are those that the plan has sampled, or with `by_steps_trained` trained on. With
     `per_policy`, each policy counts the rows that it has itself been trained on.
     """
+
+    driver_only = True
 
     def __init__(
         self,
@@ -94,23 +94,41 @@ class UpdateTargetNetwork(WorkersOperator):
         trained = by_steps_trained or per_policy
         self._counter = STEPS_TRAINED_COUNTER if trained else STEPS_SAMPLED_COUNTER
         self._last_update = 0
+        self._warned = False
 
     def __call__(self, item: Any) -> Any:
-        counters, interval = self.metrics.counters, self.target_update_freq
+        counters = self.metrics.counters
         now = counters[self._counter]
-        if not self.per_policy and now - self._last_update < interval:
-            return item
+        if self.per_policy or now - self._last_update >= self.target_update_freq:
+            self._refresh(now)
+        elif not now and counters.get(STEPS_TRAINED_COUNTER, 0) > self.target_update_freq:
+            self._warn_of_no_sampling()
+        return item
+
+    def _refresh(self, now: int) -> None:
         policies = (self.workers.policies[policy_id] for policy_id in self.policy_ids())
-        due = [policy for policy in policies if policy.has_target]
-        if self.per_policy:
-            due = [p for p in due if p.steps_trained - p.steps_at_target_update >= max(interval, 1)]
-        if due:
+        if due := [policy for policy in policies if self._is_due(policy)]:
             with uninterrupted():
                 for policy in due:
                     policy.update_target()
-                counters["num_target_updates"] += 1
-                counters["last_target_update_ts"] = self._last_update = now
-        return item
+                self.metrics.counters["num_target_updates"] += 1
+                self.metrics.counters["last_target_update_ts"] = self._last_update = now
+
+    def _is_due(self, policy: "Policy") -> bool:
+        if not (policy.has_target and self.per_policy):
+            return policy.has_target
+        trained = policy.steps_trained - policy.steps_at_target_update
+        return trained >= max(self.target_update_freq, 1)
+
+    def _warn_of_no_sampling(self) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                "UpdateTargetNetwork counts steps sampled, but this plan has trained without "
+                "sampling any, so its target networks stand still. Pass by_steps_trained=True.",
+                FlowWarning,
+                stacklevel=2,
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return {"last_update": self._last_update}
@@ -119,7 +137,7 @@ class UpdateTargetNetwork(WorkersOperator):
         self._last_update = state["last_update"]
 
 
-class BroadcastWeights(WorkersOperator):
+class BroadcastWeights(WeightsOperator):
     """Sends all workers the current weights after every `interval` items, and passes them on."""
 
     def __init__(self, workers: "WorkerSet", interval: int = 1) -> None:
@@ -134,9 +152,6 @@ class BroadcastWeights(WorkersOperator):
             self.metrics.counters["num_weight_broadcasts"] += 1
         return item
 
-    def uses(self) -> Iterable[Use]:
-        return [Use(self.workers, "writes", "weights")]
-
     def state_dict(self) -> dict[str, Any]:
         return {"seen": self._seen}
 
@@ -144,7 +159,7 @@ class BroadcastWeights(WorkersOperator):
         self._seen = state["seen"]
 
 
-class RefreshWorkerWeights(WorkersOperator):
+class RefreshWorkerWeights(WeightsOperator):
     """Takes `(worker, batch)` and gives the batch. Each worker gets the current weights once it
     has delivered `max_steps` steps with its last ones.
     """
@@ -155,6 +170,10 @@ class RefreshWorkerWeights(WorkersOperator):
         self._steps: dict[int, int] = {}
 
     def __call__(self, item: tuple[Any, Batch]) -> Batch:
+        if not (isinstance(item, tuple) and hasattr(item[0], "worker_index")):
+            raise DataError(
+                "RefreshWorkerWeights takes (worker, batch): put zip_with_source_actor() before it."
+            )
         worker, batch = item
         steps = self._steps.pop(worker.worker_index, 0) + batch.count
         if steps < self.max_steps:
@@ -164,9 +183,6 @@ class RefreshWorkerWeights(WorkersOperator):
             self.metrics.counters["num_weight_syncs"] += 1
         return batch
 
-    def uses(self) -> Iterable[Use]:
-        return [Use(self.workers, "writes", "weights")]
-
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self._steps}
 
@@ -174,7 +190,7 @@ class RefreshWorkerWeights(WorkersOperator):
         self._steps = dict(state["steps"])
 
 
-def schedule_time(workers: "WorkerSet", policy: Any, steps_counted: int) -> int:
+def schedule_time(workers: "WorkerSet", policy: "Policy", steps_counted: int) -> int:
     """Schedules run on steps sampled; in a plan that samples none, on steps trained."""
     return steps_counted or workers.ledger.steps_sampled or policy.steps_trained
 
