@@ -1,7 +1,8 @@
 """The one network that every policy is built from."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,65 +11,15 @@ from torch.nn import functional
 from flowrl.data.observations import ObservationCodec
 from flowrl.models.config import ModelConfig
 from flowrl.models.encoders import Pictures, make_encoder
+from flowrl.models.recurrence import Memory, Recurrence
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "relu": torch.relu,
     "elu": functional.elu,
     "silu": functional.silu,
     "linear": torch.positive,
 }
-
-
-class Memory(NamedTuple):
-    """What a recurrent network needs to know about a batch of rows."""
-
-    state: Tensor  # [rows, state_size], as stored when each row was collected.
-    resets: Tensor | None = None  # [rows]: start again from `state`. None: at every row.
-    learns: Tensor | None = None  # [rows]: False for burn-in, which passes no gradient back.
-
-
-class Recurrence(nn.Module):
-    """An LSTM over flat rows, which it reads in runs of `length`.
-
-    A run may cross from one episode into another, as the state is replaced wherever `resets` says.
-    So there is no padding to mask, and a loss need not know that its network is recurrent.
-    """
-
-    def __init__(self, inputs: int, size: int, length: int) -> None:
-        super().__init__()
-        self.length = length
-        self.from_input = nn.Linear(inputs, 4 * size)
-        self.from_state = nn.Linear(size, 4 * size, bias=False)
-        nn.init.orthogonal_(self.from_state.weight)
-        nn.init.constant_(self.from_input.bias[size : 2 * size], 1.0)  # Start out remembering.
-
-    def forward(self, inputs: Tensor, memory: Memory) -> Tensor:
-        """The state after each row: the output, then the cell."""
-        gates = self.from_input(inputs)
-        if memory.resets is None:
-            return self._advance(gates, memory.state)
-        stored, resets = self._runs(memory.state), self._runs(memory.resets[:, None])
-        learns = None if memory.learns is None else self._runs(memory.learns[:, None])
-        state, states = stored[0], []
-        for step, step_gates in enumerate(self._runs(gates)):
-            state = self._advance(step_gates, torch.where(resets[step], stored[step], state))
-            if learns is not None:
-                state = torch.where(learns[step], state, state.detach())
-            states.append(state)
-        return torch.stack(states, dim=1).flatten(0, 1)[: len(inputs)]
-
-    def _runs(self, rows: Tensor) -> tuple[Tensor, ...]:
-        """[rows, width] as `length` tensors of [runs, width], the last run filled with zeros."""
-        if missing := -len(rows) % self.length:
-            rows = torch.cat([rows, rows.new_zeros(missing, rows.shape[1])])
-        return rows.reshape(-1, self.length, rows.shape[1]).unbind(1)
-
-    def _advance(self, gates: Tensor, state: Tensor) -> Tensor:
-        output, cell = state.chunk(2, dim=1)
-        write, keep, content, read = (gates + self.from_state(output)).chunk(4, dim=1)
-        cell = keep.sigmoid() * cell + write.sigmoid() * content.tanh()
-        return torch.cat([read.sigmoid() * cell.tanh(), cell], dim=1)
 
 
 class NoisyLinear(nn.Linear):
@@ -128,24 +79,17 @@ class Network(nn.Module):
         extra: Tensor | None = None,
         noise: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """The outputs, and the recurrent state after each row if there is one."""
+        """The outputs; and the next recurrent state, if `memory` makes each row one step."""
         x, state = self.encoder(obs), None
         if extra is not None:
             x = torch.cat([x, extra], dim=1)
-        activate = _ACTIVATIONS[self.activation]
-        noises = None if noise is None else noise.split(self.noise_sizes)
-        layers = list(self.layers)
-        for index, layer in enumerate(layers):
-            is_last = layer is layers[-1]
-            if is_last and self.recurrence is not None:
-                state = self.recurrence(x, memory)
-                x = state[:, : self.state_size // 2]
-            if noises is None:
-                x = functional.linear(x, layer.weight, layer.bias)  # type: ignore[arg-type]
-            else:
-                x = layer.perturbed(x, noises[index])  # type: ignore[operator]
-            x = x if is_last else activate(x)
-        return x, state
+        noises = [None] * len(self.layers) if noise is None else noise.split(self.noise_sizes)
+        *hidden, last = zip(self.layers, noises, strict=True)
+        for layer in hidden:
+            x = _ACTIVATIONS[self.activation](_dense(x, *layer))
+        if self.recurrence is not None:
+            x, state = self.recurrence(x, memory)
+        return _dense(x, *last), state
 
     def initialize_orthogonally(self, output_gains: Tensor) -> None:
         """What policy gradients learn best from. A user's own encoder is left as it is."""
@@ -165,11 +109,36 @@ class Model(nn.Module):
     actor: Network
 
     @property
+    def acting_networks(self) -> list[Network]:
+        """`actor`, then any other recurrent network whose state must keep up with the episode."""
+        return [self.actor]
+
+    @property
     def state_size(self) -> int:
-        return self.actor.state_size
+        return sum(network.state_size for network in self.acting_networks)
+
+    def memory_of(self, network: Network, memory: Memory | None) -> Memory | None:
+        """`memory`, with only the part of the state that is `network`'s."""
+        if memory is None:
+            return None
+        networks = self.acting_networks
+        parts = memory.state.chunk(len(networks), dim=1)
+        return memory._replace(state=parts[networks.index(network)])
 
     def act(
         self, obs: Tensor, state: Tensor | None, noise: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        """One step of `actor`."""
-        return self.actor(obs, None if state is None else Memory(state), noise=noise)
+        """One step: `actor`'s outputs, and the next state."""
+        if state is None:
+            return self.actor(obs, noise=noise)
+        steps = [
+            network(obs, self.memory_of(network, Memory(state)), noise=noise)
+            for network in self.acting_networks
+        ]
+        return steps[0][0], torch.cat([after for _, after in steps], dim=1)
+
+
+def _dense(x: Tensor, layer: Any, noise: Tensor | None) -> Tensor:
+    if noise is None:
+        return functional.linear(x, layer.weight, layer.bias)
+    return layer.perturbed(x, noise)

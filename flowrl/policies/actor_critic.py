@@ -1,22 +1,23 @@
 """What the policy-gradient algorithms share: an action distribution, a value, and advantages."""
 
+import functools
 import warnings
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from flowrl.data.actions import ActionCodec
 from flowrl.data.batch import SampleBatch
-from flowrl.data.observations import ObservationCodec
 from flowrl.errors import FlowWarning, PlanError
 from flowrl.maths.distributions import ActionDistribution
 from flowrl.maths.returns import generalized_advantages
-from flowrl.models.config import ModelConfig
-from flowrl.models.network import Memory, Model, Network
+from flowrl.models.actor_critic import ActorCritic
+from flowrl.models.network import Network
+from flowrl.models.twins import Forward
 from flowrl.policies.acting.stochastic import StochasticBehavior
 from flowrl.policies.config import PolicyConfig
 from flowrl.policies.policy import Columns, Policy, Tensors
+from flowrl.policies.twinning import numpy_twin
 from flowrl.settings import Fraction, NonNegative, Real
 
 # A copy of the rewards that a batch's advantages came from, by which stale ones are noticed.
@@ -32,53 +33,6 @@ class PolicyGradientConfig(ActorCriticConfig):
 
     vf_loss_coeff: NonNegative = 0.5
     entropy_coeff: Real = 0.0
-
-
-class ActorCritic(Model):
-    """Two networks, or with `vf_share_layers` one whose last output is the value."""
-
-    def __init__(
-        self, observations: ObservationCodec, actions: ActionCodec, config: ModelConfig
-    ) -> None:
-        super().__init__()
-        size = sum(actions.categories) + actions.num_continuous
-        gains = [0.01] * size + [1.0] * config.vf_share_layers  # Start out near uniform.
-        self.actor = Network(observations, config, len(gains))
-        self.actor.initialize_orthogonally(torch.tensor(gains))
-        self.critic = None if config.vf_share_layers else Network(observations, config, 1)
-        if self.critic is not None:
-            self.critic.initialize_orthogonally(torch.ones(1))
-        log_std = torch.full((actions.num_continuous,), config.log_std_init)
-        self.log_std = nn.Parameter(log_std) if actions.num_continuous else None
-
-    @property
-    def state_size(self) -> int:
-        return self.actor.state_size * (1 if self.critic is None else 2)
-
-    def forward(self, obs: Tensor, memory: Memory | None) -> tuple[Tensor, Tensor]:
-        """Logits and means, [rows, n], and values, [rows]."""
-        if self.critic is None:
-            outputs, _ = self.actor(obs, memory)
-            return outputs[:, :-1], outputs[:, -1]
-        return self.action_outputs(obs, memory), self.values(obs, memory)
-
-    def action_outputs(self, obs: Tensor, memory: Memory | None) -> Tensor:
-        if self.critic is None:
-            return self(obs, memory)[0]
-        return self.actor(obs, _half(memory, 0))[0]
-
-    def values(self, obs: Tensor, memory: Memory | None) -> Tensor:
-        if self.critic is None:
-            return self(obs, memory)[1]
-        return self.critic(obs, _half(memory, 1))[0].squeeze(1)
-
-    def act(
-        self, obs: Tensor, state: Tensor | None, noise: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
-        if state is None or self.critic is None:
-            return super().act(obs, state, noise)
-        outputs, actor_state = self.actor(obs, _half(Memory(state), 0))
-        return outputs, torch.cat([actor_state, self.critic(obs, _half(Memory(state), 1))[1]], 1)
 
 
 class ActorCriticPolicy(Policy):
@@ -114,14 +68,15 @@ class ActorCriticPolicy(Policy):
     def _distribution(
         self, outputs: Tensor, batch: Tensors, model: ActorCritic
     ) -> ActionDistribution:
-        obs = batch[SampleBatch.OBS]
-        if model.log_std is None:
-            return ActionDistribution(self.masked(outputs, obs), self.actions.categories)
-        parts = [outputs, model.log_std.expand(len(outputs), -1)]
+        parts = [outputs]
         if self.observations.mask_slice is not None:
-            logits, means = outputs.split([sum(self.actions.categories), len(model.log_std)], 1)
-            parts[:1] = [self.masked(logits, obs), means]
-        return ActionDistribution(torch.cat(parts, dim=1), self.actions.categories)
+            logits, means = outputs.tensor_split([sum(self.actions.categories)], dim=1)
+            parts = [self.masked(logits, batch[SampleBatch.OBS])]
+            parts += [means] if self.actions.num_continuous else []
+        if model.log_std is not None:
+            parts.append(model.log_std.expand(len(outputs), -1))
+        inputs = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+        return ActionDistribution(inputs, self.actions.categories)
 
     def total_loss(
         self, policy_loss: Tensor, value_loss: Tensor, distribution: ActionDistribution
@@ -168,6 +123,8 @@ class ActorCriticPolicy(Policy):
         return next_values
 
     def values(self, columns: Columns) -> np.ndarray:
+        if (outputs := self._by_numpy(self.model.value_network, columns)) is not None:
+            return np.ascontiguousarray(outputs[:, -1])
         return self.infer(
             lambda batch: [self.model.values(batch[SampleBatch.OBS], self.memory(batch))], columns
         )[0]
@@ -195,18 +152,43 @@ class ActorCriticPolicy(Policy):
 
     def log_probs(self, columns: Columns, model: ActorCritic) -> list[np.ndarray]:
         """Each action's log-probability under `model`, and the inputs of its distribution."""
+        outputs = self._by_numpy(model.actor, columns)
 
         def compute(batch: Tensors) -> list[Tensor]:
-            distribution = self.distribution(batch, model)
+            if outputs is None:
+                distribution = self.distribution(batch, model)
+            else:
+                known = model.without_value(torch.from_numpy(outputs))
+                distribution = self._distribution(known, batch, model)
             return [distribution.log_prob(batch[SampleBatch.ACTIONS]), distribution.inputs]
 
         return self.infer(compute, columns)
+
+    def _by_numpy(self, network: Network, columns: Columns) -> np.ndarray | None:
+        """`network`'s outputs for each observation, if its twin can give them: in half the time."""
+        if network not in self._twins:
+            return None
+        with self.lock:
+            return self._twins[network](columns[SampleBatch.OBS], None, None)[0]
+
+    @functools.cached_property
+    def _twins(self) -> dict[Network, Forward]:
+        if (
+            type(self.model) is not ActorCritic
+            or self.model.state_size
+            or self.device.type != "cpu"
+        ):
+            return {}
+        networks = {self.model.actor: self.weights, self.model.value_network: self.weights}
+        if self.has_target:
+            networks[self.target_model.actor] = self.target_weights
+        return {
+            network: twin.bind(weights.data.numpy())
+            for network, weights in networks.items()
+            if (twin := numpy_twin(network, weights))
+        }
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """PPO's loss: nothing is gained by moving a probability ratio further than `clip` from 1."""
     return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).mean()
-
-
-def _half(memory: Memory | None, index: int) -> Memory | None:
-    return memory and memory._replace(state=memory.state.chunk(2, dim=1)[index])

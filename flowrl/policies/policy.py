@@ -16,7 +16,7 @@ from flowrl.data.schedules import PiecewiseLinear
 from flowrl.errors import ConfigError, DataError
 from flowrl.learning.columns import Minibatch, cut_on_cpu
 from flowrl.learning.update import Update
-from flowrl.models.network import Memory
+from flowrl.models.recurrence import Memory
 from flowrl.policies.acting.behavior import ILLEGAL, Anatomy, Behavior
 from flowrl.policies.config import PolicyConfig
 from flowrl.policies.minibatches import shuffled_minibatches
@@ -50,6 +50,7 @@ class Policy(PolicyState):
         self.actions = ActionCodec(action_space)
         self.check_spaces()
         super().__init__(seed)
+        self._modal = [module for module in self.model.modules() if _may_have_modes(module)]
         self.setup()
         self.updates = self.make_updates()
         schedule = self.config.lr_schedule
@@ -160,7 +161,7 @@ class Policy(PolicyState):
     @contextlib.contextmanager
     def _evaluation_mode(self) -> Iterator[None]:
         """As the workers run the model: dropout draws nothing, and batch norm learns nothing."""
-        training = [module for module in self.model.modules() if module.training]
+        training = [module for module in self._modal if module.training]
         for module in training:
             module.training = False
         try:
@@ -221,6 +222,12 @@ class Policy(PolicyState):
         self.num_updates += 1
         self.steps_trained += rows
         return info
+
+
+def _may_have_modes(module: nn.Module) -> bool:
+    """Switching a module costs microseconds, so those that always do the same are left alone."""
+    is_ours = type(module).__module__.startswith("flowrl.")
+    return not is_ours and type(module) not in (nn.Linear, nn.ModuleList)
 
 
 def _as_info(results: dict[str, Any]) -> Info:

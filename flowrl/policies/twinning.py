@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from flowrl.learning.weights import FlatWeights
 from flowrl.models.encoders import Flatten
-from flowrl.models.network import Model
-from flowrl.models.twins import Forward, NumpyTwin, Twin
+from flowrl.models.network import Model, Network
+from flowrl.models.twins import Forward, NumpyTwin, Place, SharedState, Twin
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,22 @@ class TorchTwin:
 
 
 def twin_of(model: Model, weights: FlatWeights, rebuild: Callable[[], Model]) -> Twin:
-    """A numpy twin if the acting network is only dense layers; else a second copy in torch."""
-    actor = model.actor
-    if type(actor.encoder) is not Flatten or actor.state_size or actor.noise_sizes:
+    """A numpy twin if the model acts by networks with no encoder; else a second copy in torch."""
+    twins = [numpy_twin(network, weights) for network in model.acting_networks]
+    found = [twin for twin in twins if twin]
+    if len(found) < len(twins) or type(model).act is not Model.act:
         return TorchTwin(rebuild())
-    places = {id(tensor): weights.layout[name] for name, tensor in model.named_parameters()}
-    layers = [(places[id(layer.weight)], places[id(layer.bias)]) for layer in actor.layers]
-    return NumpyTwin(layers, actor.activation)
+    return found[0] if len(found) == 1 else SharedState(found)
+
+
+def numpy_twin(network: Network, weights: FlatWeights) -> NumpyTwin | None:
+    """The twin of one of the networks in `weights`, if numpy can run it."""
+    if type(network) is not Network or type(network.encoder) is not Flatten:
+        return None
+    names = {id(tensor): name for name, tensor in weights.module.named_parameters()}
+
+    def places(module: nn.Module) -> list[Place]:
+        return [weights.layout[names[id(tensor)]] for tensor in module.parameters()]
+
+    lstm = () if network.recurrence is None else places(network.recurrence)
+    return NumpyTwin([places(layer) for layer in network.layers], network.activation, lstm)
