@@ -5,13 +5,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from flowrl.envs.maker import EnvMaker
 from flowrl.settings import Count, NonNegative, Positive, Settings, Whole
+from flowrl.workers.roster import WorkerSpec
+from flowrl.workers.seeds import fresh_seed
 
 MAX_WORKERS = 1024
 MAX_ENVS_PER_WORKER = 65_536
 
 NumWorkers = Annotated[Whole, Field(le=MAX_WORKERS)]
 BatchMode = Literal["truncate_episodes", "complete_episodes"]
+BackendName = Literal["multiprocess", "inline", "ray"]
 
 
 class WorkerConfig(Settings):
@@ -26,7 +30,7 @@ class WorkerConfig(Settings):
     policy_mapping_fn: Callable[..., Any] | None = None
     policies_to_train: list[str] | None = None
 
-    backend: Literal["multiprocess", "inline", "ray"] = "multiprocess"
+    backend: BackendName = "multiprocess"
     resources_per_worker: dict[str, NonNegative] | None = None
     num_learners: Annotated[Count, Field(le=64)] = 1
     learner_threads: Count = 1  # For torch and BLAS in the driver. A second one slows small models.
@@ -34,6 +38,17 @@ class WorkerConfig(Settings):
     max_worker_restarts: Whole = 3
     sample_timeout_s: Positive | None = None
     restart_failed_envs: bool = False
+
+    def worker_spec(self, env: Any) -> WorkerSpec:
+        return WorkerSpec(
+            EnvMaker(env, self.env_config),
+            fresh_seed() if self.seed is None else self.seed,
+            self.num_workers,
+            self.num_envs_per_worker,
+            self.batch_mode,
+            self.restart_failed_envs,
+            self.callbacks,
+        )
 
     def fragment_length(self, num_envs: int) -> int:
         """The steps that each of a worker's `num_envs` envs adds to a fragment."""

@@ -2,26 +2,37 @@
 
 from typing import Any
 
-from flowrl.errors import ConfigError
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from flowrl.errors import ConfigError, did_you_mean
 
 
 def set_env_parameter(env: Any, name: str, value: Any) -> None:
     """Call `set_<name>(value)`, or else set the attribute, on the innermost layer that has it."""
-    layers = [env]
-    while (inner := vars(layers[-1]).get("env", vars(layers[-1]).get("aec_env"))) is not None:
-        layers.append(inner)
-    for layer in reversed(layers):
+    layers = _layers_from_inside(env)
+    core = layers[0]
+    for layer in layers:
         if callable(setter := getattr(layer, f"set_{name}", None)):
             setter(value)
             return
-    if hasattr(layers[-1], "envs"):  # A vector of plain envs in this process.
-        for member in layers[-1].envs:
+    if isinstance(core, SyncVectorEnv):
+        for member in core.envs:
             set_env_parameter(member, name, value)
-        return
-    for layer in reversed(layers):
-        if hasattr(layer, name):
-            setattr(layer, name, value)
-            return
-    if not hasattr(layers[-1], "set_attr"):
-        raise ConfigError(f"The env {env} has neither an attribute {name!r} nor a set_{name}().")
-    layers[-1].set_attr(name, [value] * layers[-1].num_envs)
+    elif isinstance(core, AsyncVectorEnv) and all(core.call("has_wrapper_attr", f"set_{name}")):
+        core.call(f"set_{name}", value)
+    elif isinstance(core, AsyncVectorEnv) and all(core.call("has_wrapper_attr", name)):
+        core.set_attr(name, [value] * core.num_envs)
+    elif owners := [layer for layer in layers if hasattr(layer, name)]:
+        setattr(owners[0], name, value)
+    else:
+        known = [found.removeprefix("set_") for layer in layers for found in dir(layer)]
+        raise ConfigError(
+            f"The env {env} has neither an attribute {name!r} nor a set_{name}()."
+            + did_you_mean(name, known)
+        )
+
+
+def _layers_from_inside(env: Any) -> list[Any]:
+    attributes = getattr(env, "__dict__", {})
+    inner = attributes.get("env", attributes.get("aec_env"))
+    return [*_layers_from_inside(inner), env] if hasattr(inner, "step") else [env]

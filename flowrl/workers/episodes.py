@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from flowrl.errors import ConfigError, did_you_mean
+from flowrl.errors import ConfigError, DataError, did_you_mean
 
-HOOKS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_train_result")
+EPISODE_HOOKS = ("on_episode_start", "on_episode_step", "on_episode_end")
+HOOKS = (*EPISODE_HOOKS, "on_train_result")
 
 
 class EpisodeStats(NamedTuple):
@@ -36,6 +37,18 @@ class Episode:
     last_reward: Any = None
     last_info: Any = None
 
+    def numeric_metrics(self) -> dict[str, float]:
+        metrics = {}
+        for name, value in self.custom_metrics.items():
+            try:
+                metrics[name] = float(value)
+            except (TypeError, ValueError):
+                raise DataError(
+                    f"custom_metrics[{name!r}] must be a number, not {value!r:.80}. "
+                    "Keep anything else in episode.user_data."
+                ) from None
+        return metrics
+
     def state_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("last_")}
 
@@ -43,7 +56,8 @@ class Episode:
 class Callbacks:
     """Override any of these. Each may leave out the arguments that it does not need.
 
-    The episode hooks run on the worker that plays the episode.
+    The episode hooks run on the worker that plays the episode. Where a vector env plays it, `env`
+    is that vector env, and `env_index` the episode's place in it.
     """
 
     def on_episode_start(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
@@ -53,7 +67,7 @@ class Callbacks:
         """After each step."""
 
     def on_episode_end(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        """After the last step. The env may have been reset already."""
+        """After the last step and before the reset, unless a vector env does both at once."""
 
     def on_train_result(self, *, result: dict[str, Any], algorithm: Any) -> None:
         """On the driver, before `train()` returns `result`, which it may change."""
@@ -61,7 +75,7 @@ class Callbacks:
 
 def hooks_of(callbacks: Any) -> dict[str, Callable[..., Any]]:
     """The hooks that a class, an object or a dict of functions really defines, by name."""
-    if callbacks is None:
+    if callbacks is None or callbacks == {}:
         return {}
     if isinstance(callbacks, Mapping):
         found = dict(callbacks)
@@ -76,6 +90,9 @@ def hooks_of(callbacks: Any) -> dict[str, Callable[..., Any]]:
         raise ConfigError(
             f"There is no callback {name!r}, only {HOOKS}.{did_you_mean(name, HOOKS)}"
         )
+    for name, hook in found.items():
+        if not callable(hook):
+            raise ConfigError(f"The callback {name} must be a function, not {hook!r}.")
     if not found:
         raise ConfigError(f"callbacks must define some of {HOOKS}, but {callbacks!r} has none.")
     return {
@@ -85,12 +102,24 @@ def hooks_of(callbacks: Any) -> dict[str, Callable[..., Any]]:
     }
 
 
+def episode_callbacks(callbacks: Any) -> Any:
+    """The part of `callbacks` that remote workers need. The rest may be unfit to travel."""
+    if isinstance(callbacks, Mapping):
+        return {name: hook for name, hook in callbacks.items() if name in EPISODE_HOOKS}
+    return callbacks if hooks_of(callbacks).keys() & EPISODE_HOOKS else None
+
+
 def accommodating(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, to be called with keywords, of which it gets those that it asks for.
 
     A required parameter of another name gets the next keyword in order, or None.
     """
-    parameters = inspect.signature(function).parameters.values()
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # A built-in, such as `str`.
+        return lambda **offered: function(next(iter(offered.values())))
+    if [p.kind for p in parameters] == [inspect.Parameter.VAR_POSITIONAL]:
+        return lambda **offered: function(*offered.values())
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
 

@@ -1,23 +1,25 @@
 """Playing episodes for their score alone, on envs that training never sees."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from flowrl.envs.maker import EnvMaker
-from flowrl.errors import ConfigError, did_you_mean, require_count
+from flowrl.errors import ConfigError, FlowWarning, did_you_mean, require_count
 from flowrl.settings import overlay
 from flowrl.workers.episodes import EpisodeStats
-from flowrl.workers.ledger import Ledger
-from flowrl.workers.local_worker import LocalWorker
-from flowrl.workers.rollout_worker import EVALUATION_STREAM, random_stream
+from flowrl.workers.rollout_worker import RolloutWorker
+from flowrl.workers.roster import Roster, WorkerSpec
+from flowrl.workers.seeds import EVALUATION_STREAM, derived_seed
 
 if TYPE_CHECKING:
     from flowrl.workers.worker_set import WorkerSet
 
 _OVERRIDES = ("explore", "env_config", "num_envs_per_worker", "seed", "policy_mapping_fn")
 _STEPS_BETWEEN_LOOKS = 16
+_SUSPICIOUS_LENGTH = 200_000
 
 
 def check_overrides(workers: "WorkerSet", overrides: Mapping[str, Any]) -> None:
@@ -28,63 +30,78 @@ def check_overrides(workers: "WorkerSet", overrides: Mapping[str, Any]) -> None:
             f"evaluation_config cannot override {name!r}, only {sorted(set(known))}."
             + did_you_mean(name, known)
         )
-    workers.team.roster(acting=overrides)
+    _spec_for(workers, overrides)
+    _roster_for(workers, overrides)
 
 
 def play_episodes(
     workers: "WorkerSet", num_episodes: int, overrides: Mapping[str, Any]
 ) -> list[EpisodeStats]:
-    """Each env plays a fixed share of the episodes; the first to finish would be the shortest."""
+    """Played by the weights and the filter as they are now, whatever a learner does meanwhile."""
     num_episodes = require_count("num_episodes", num_episodes)
     check_overrides(workers, overrides)
-    worker = _evaluation_worker(workers, num_episodes, overrides)
+    spec = _spec_for(workers, overrides)
+    worker = RolloutWorker(replace(spec, num_envs=min(spec.num_envs, num_episodes)), 0)
     try:
-        num_envs = worker.sampler.num_envs
-        owed = [len(range(slot, num_episodes, num_envs)) for slot in range(num_envs)]
-        episodes = []
-        while any(owed):
-            worker.sample()
-            while worker.ledger.episodes:
-                episode = worker.ledger.episodes.popleft()
-                if owed[episode.env_index]:
-                    owed[episode.env_index] -= 1
-                    episodes.append(episode)
-        return episodes
+        worker.get_ready(_roster_for(workers, overrides))
+        snapshots = {name: policy.snapshot() for name, policy in workers.policies.items()}
+        worker.receive(workers.ledger.steps_sampled, snapshots)
+        return _play_equal_shares(worker, num_episodes)
     finally:
         worker.close()
 
 
-def _evaluation_worker(
-    workers: "WorkerSet", num_episodes: int, overrides: Mapping[str, Any]
-) -> LocalWorker:
-    env: EnvMaker = workers.spec.env
+def _play_equal_shares(worker: RolloutWorker, num_episodes: int) -> list[EpisodeStats]:
+    """Each env plays a fixed share of the episodes; the first to finish would be the shortest."""
+    num_envs = worker.sampler.num_envs
+    owed = [len(range(slot, num_episodes, num_envs)) for slot in range(num_envs)]
+    episodes = []
+    steps_since_an_end = 0
+    while any(owed):
+        worker.sample()
+        steps_since_an_end += _STEPS_BETWEEN_LOOKS
+        for episode in worker.take_report().episodes:
+            if owed[episode.env_index]:
+                owed[episode.env_index] -= 1
+                episodes.append(episode)
+                steps_since_an_end = 0
+        if steps_since_an_end == _SUSPICIOUS_LENGTH:
+            warnings.warn(
+                f"An evaluation episode has lasted {_SUSPICIOUS_LENGTH:,} steps. If "
+                f"{worker.spec.env.name} may never end, give it a time limit: for an id, with "
+                "env_config={'max_episode_steps': ...}.",
+                FlowWarning,
+                stacklevel=2,
+            )
+    return episodes
+
+
+def _spec_for(workers: "WorkerSet", overrides: Mapping[str, Any]) -> WorkerSpec:
+    env = workers.spec.env
     if "env_config" in overrides:
         env = EnvMaker(env.given, overlay(env.env_config, overrides["env_config"]))
-    stream = random_stream(overrides.get("seed", workers.seed), EVALUATION_STREAM)
+    seed = require_count("seed", overrides.get("seed", workers.seed), minimum=0)
     num_envs = overrides.get("num_envs_per_worker", workers.spec.num_envs)
-    spec = replace(
+    return replace(
         workers.spec,
         env=env,
-        seed=int(stream.generate_state(1, "u8")[0]),
-        num_envs=min(require_count("num_envs_per_worker", num_envs), num_episodes),
+        seed=derived_seed(seed, EVALUATION_STREAM),
+        num_envs=require_count("num_envs_per_worker", num_envs),
         rollout_fragment_length=_STEPS_BETWEEN_LOOKS,
         batch_mode="truncate_episodes",
         explore=bool(overrides.get("explore", False)),
     )
-    ledger = Ledger(policies={})  # With no policies in it, their filters stay as they are.
-    ledger.steps_sampled = workers.ledger.steps_sampled
-    ledger.keep_at_least(_STEPS_BETWEEN_LOOKS * workers.num_envs * spec.num_envs)
+
+
+def _roster_for(workers: "WorkerSet", overrides: Mapping[str, Any]) -> Roster:
+    """A curriculum's parameters hold, except those that the overrides' `env_config` fixes."""
     roster = workers.team.roster(acting=overrides)
     fixed = overrides.get("env_config", {})
-    worker = LocalWorker(spec, workers.policies, ledger)
-    worker.set_roster(
-        replace(
-            roster,
-            policy_mapping_fn=overrides.get("policy_mapping_fn", roster.policy_mapping_fn),
-            env_parameters={k: v for k, v in roster.env_parameters.items() if k not in fixed},
-        )
+    return replace(
+        roster,
+        policy_mapping_fn=overrides.get("policy_mapping_fn", roster.policy_mapping_fn),
+        env_parameters={k: v for k, v in roster.env_parameters.items() if k not in fixed},
     )
-    return worker
 
 
 def summarize_episodes(episodes: Sequence[EpisodeStats]) -> dict[str, Any]:

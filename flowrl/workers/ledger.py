@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from flowrl.workers.episodes import EpisodeStats
-from flowrl.workers.rollout_worker import Report
+from flowrl.workers.roster import Report
 
 if TYPE_CHECKING:
     from flowrl.policies.policy import Policy
@@ -19,6 +19,7 @@ class Ledger:
     def __init__(self, policies: Mapping[str, "Policy"]) -> None:
         self.policies = policies
         self.steps_sampled = self.episodes_total = self.worker_restarts = self.env_restarts = 0
+        self.generations: dict[int, int] = {}  # By worker: how often it has taken new seeds.
         self.episodes: deque[EpisodeStats] = deque(maxlen=1000)
         self.sampling_time = self.acting_time = 0.0
 
@@ -37,11 +38,14 @@ class Ledger:
         self.episodes = deque(self.episodes, maxlen=max(num_episodes, self.episodes.maxlen or 0))
 
     def state_dict(self) -> dict[str, Any]:
-        episodes = [list(episode) for episode in self.episodes]
-        return {name: getattr(self, name) for name in _TOTALS} | {"episodes": episodes}
+        return {name: getattr(self, name) for name in _TOTALS} | {
+            "generations": self.generations,
+            "episodes": [list(episode) for episode in self.episodes],
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in _TOTALS:
             setattr(self, name, state[name])
+        self.generations = dict(state["generations"])
         self.episodes.clear()
         self.episodes.extend(EpisodeStats(*fields) for fields in state["episodes"])

@@ -7,7 +7,8 @@ from flowrl.data.batch import DEFAULT_POLICY_ID, Batch
 from flowrl.errors import FlowError, WorkerError
 from flowrl.runtime.failures import worker_error
 from flowrl.workers.ledger import Ledger
-from flowrl.workers.rollout_worker import RolloutWorker, WorkerSpec
+from flowrl.workers.rollout_worker import RolloutWorker
+from flowrl.workers.roster import WorkerSpec
 
 if TYPE_CHECKING:
     from flowrl.policies.policy import Policy
@@ -45,7 +46,7 @@ class LocalWorker(RolloutWorker):
                 behavior.load(policy.snapshot())
 
     def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> "Policy":
-        return self.policies[policy_id]
+        return self.policies[self.known_id(policy_id)]
 
     def apply(self, function: Callable[..., Any], *args: Any) -> Any:
         self.catch_up()
@@ -60,9 +61,8 @@ class LocalWorker(RolloutWorker):
     def uninstall(self, key: Hashable) -> None:
         """Nothing to forget: this worker is never replaced."""
 
-    def close(self) -> None:
-        self.stopped = True
-        super().close()
+    def saved_state(self, busy_until: float) -> dict[str, Any] | None:
+        return None if self.stopped else self.state_dict()
 
 
 class _Finished:

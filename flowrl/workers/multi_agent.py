@@ -1,5 +1,6 @@
 """The sampler for PettingZoo envs, parallel or turn-based."""
 
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -48,33 +49,39 @@ class MultiAgentSampler(Sampler):
         self.matches: list[_Match] = []
 
     def reset(self, seeds: list[int] | None) -> None:
+        for match in self.matches:
+            self._release(match)
         self.matches = [
-            self._begin(slot, game.reset(seeds and seeds[slot]))  # type: ignore[arg-type]
-            for slot, game in enumerate(self.envs.games)
+            self._begin(slot, seeds[slot] if seeds else None) for slot in range(self.num_envs)
         ]
 
     def collect(self) -> MultiAgentBatch:
-        finished: list[_Match] = []
+        over: list[_Match] = []
         steps = 0
         while steps < self.fragment_steps:
             for slot, actions in enumerate(self._act()):
-                match = self.matches[slot]
-                try:
-                    turn = self.envs.games[slot].step(actions)
-                except Exception as error:
-                    self.matches[slot] = self._begin(slot, self.envs.recover(slot, error))
-                    self.worker.envs_restarted(1)
-                    continue
-                self._take_turn(match, turn, actions)
-                if not self.whole_episodes:
-                    steps += 1
-                if turn.over:
-                    steps += match.episode.length if self.whole_episodes else 0
-                    finished.append(self._end(match))
-                    self.matches[slot] = self._begin(slot, self.envs.games[slot].reset())
+                steps += self._step(slot, actions, over)
             for behavior in self.worker.behaviors.values():
                 behavior.timestep += self.num_envs
-        return self._assemble(finished if self.whole_episodes else finished + self.matches, steps)
+        return self._assemble(over if self.whole_episodes else over + self.matches, steps)
+
+    def _step(self, slot: int, actions: dict[Agent, Any], over: list[_Match]) -> int:
+        """Gives the env steps that this adds to the fragment. A match that ends joins `over`."""
+        match = self.matches[slot]
+        try:
+            turn = self.envs.games[slot].step(actions)
+        except Exception as error:
+            self._release(match)
+            self.matches[slot] = self._open(slot, self._recover(slot, error))
+            over += [] if self.whole_episodes else [match]
+            return 0
+        self._take_turn(match, turn, actions)
+        if turn.over:
+            over.append(self._end(match))
+            self.matches[slot] = self._begin(slot, None)
+        if self.whole_episodes:
+            return match.episode.length if turn.over else 0
+        return 1
 
     def _act(self) -> list[dict[Agent, Any]]:
         """The actions for each game, with one forward pass for each policy."""
@@ -113,7 +120,26 @@ class MultiAgentSampler(Sampler):
             track.moves += 1
         return behavior.actions.decode_rows(actions)
 
-    def _begin(self, slot: int, turn: Turn) -> _Match:
+    def _begin(self, slot: int, seed: int | None) -> _Match:
+        try:
+            turn = self.envs.games[slot].reset(seed)
+        except Exception as error:
+            turn = self._recover(slot, error)
+        return self._open(slot, turn)
+
+    def _recover(self, slot: int, error: Exception) -> Turn:
+        (seed,) = self.worker.env_seeds(1, slot, self._episodes_begun[slot])
+        turn = self.envs.recover(slot, error, seed)
+        self.worker.envs_restarted(1)
+        return turn
+
+    def _release(self, match: _Match) -> None:
+        """Tell the behaviours that a match will not be finished."""
+        for track in match.tracks.values():
+            if behavior := self.worker.behaviors.get(track.policy_id):
+                behavior.end_episode((match.episode.env_index, track.agent_index))
+
+    def _open(self, slot: int, turn: Turn) -> _Match:
         match = _Match(Episode(self.begin_episode(slot), slot))
         self._observe(match, turn)
         self.notify("on_episode_start", match.episode)
@@ -122,6 +148,8 @@ class MultiAgentSampler(Sampler):
     def _take_turn(self, match: _Match, turn: Turn, actions: dict[Agent, Any]) -> None:
         episode = match.episode
         for agent, reward in turn.rewards.items():
+            if not math.isfinite(reward):
+                raise self.not_finite(SampleBatch.REWARDS, reward, episode.length)
             track = self._track(match, agent)
             track.total_reward += reward
             episode.total_reward += reward

@@ -92,7 +92,7 @@ def resolve_spaces(
             raise ConfigError(
                 f"Several policies need a PettingZoo env, and {worker.spec.env.name} has one agent."
             )
-        found = dict.fromkeys(specs, (group.observations.space, group.actions.space))
+        found = _spaces_of_only_policy(specs, (group.observations.space, group.actions.space))
     else:
         found = _spaces_by_policy(specs, worker, mapping and accommodating(mapping))
     return {
@@ -103,6 +103,16 @@ def resolve_spaces(
         )
         for policy_id, spec in specs.items()
     }
+
+
+def _spaces_of_only_policy(
+    specs: dict[str, PolicySpec], spaces: tuple[Space, Space]
+) -> dict[str, tuple[Any, Any]]:
+    ((policy_id, spec),) = specs.items()
+    for given, found in zip((spec.observation_space, spec.action_space), spaces, strict=True):
+        if given is not None and given != found:
+            raise ConfigError(f"The policy {policy_id!r} is for {given}, but the env has {found}.")
+    return {policy_id: spaces}
 
 
 def _spaces_by_policy(

@@ -1,10 +1,11 @@
-"""The driver's handle on a remote worker. It delivers weights, and replaces the worker if need be."""
+"""The driver's handle on a remote worker: it delivers weights, and replaces the worker."""
 
+import contextlib
 import math
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, Self
 
 from flowrl.data.batch import Batch
@@ -12,9 +13,11 @@ from flowrl.errors import FlowWarning, WorkerError
 from flowrl.runtime.actor import Actor, ActorDied, Future
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.workers.ledger import Ledger
-from flowrl.workers.rollout_worker import Report, RolloutWorker, serve
+from flowrl.workers.rollout_worker import RolloutWorker, serve
+from flowrl.workers.roster import Report
 
 WARN_AFTER_S = 30.0
+START_UP_S = 60.0  # What a worker that is starting gets on top of `sample_timeout_s`.
 
 
 class Call(Future):
@@ -23,9 +26,16 @@ class Call(Future):
     future: Future
 
     def __init__(
-        self, worker: "RemoteWorker", function: Callable[..., Any], args: tuple, timed: bool
+        self,
+        worker: "RemoteWorker",
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        limit_s: float,
+        starts_up: bool = False,
     ) -> None:
-        self.worker, self.function, self.args, self.timed = worker, function, args, timed
+        self.worker, self.function, self.args = worker, function, args
+        self.limit_s = limit_s
+        self.starts_up = starts_up  # Nobody waits for it, and a replacement gets its own.
         self.settled = False
         self.value: Any = None
         self.error: BaseException | None = None
@@ -63,7 +73,6 @@ class RemoteWorker:
         timeout_s: float | None,
     ) -> None:
         self.worker_index = worker_index
-        self.generation = 0
         self.calls: deque[Call] = deque()
         self._launch = launch
         self._ledger = ledger
@@ -73,7 +82,7 @@ class RemoteWorker:
         self._weights: dict[str, Callable[[], Any]] = {}
         self._unsent: set[str] = set()
         self._standing: dict[Hashable, tuple[Callable[..., Any], tuple[Any, ...]]] = {}
-        self._reports: list[Report] = []
+        self._reports: deque[Report] = deque()
         self._restarts_in_a_row = 0
         self._busy_since = 0.0
         self._warned = False
@@ -89,7 +98,7 @@ class RemoteWorker:
 
     @property
     def pid(self) -> int | None:
-        return self._actor and self._actor.pid
+        return None if self._actor is None else self._actor.pid
 
     def submit(self, function: Callable[..., Any], *args: Any, timed: bool = True) -> Call:
         """Start `function(worker, *args)`. A `timed` call is subject to `sample_timeout_s`."""
@@ -98,7 +107,7 @@ class RemoteWorker:
         with uninterrupted():
             if self._actor is None:
                 self._start()
-            return self._send(Call(self, function, args, timed))
+            return self._send(Call(self, function, args, self._timeout_s if timed else math.inf))
 
     def install(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Call:
         call = self.submit(function, *args, timed=False)
@@ -113,9 +122,10 @@ class RemoteWorker:
         self._weights.update(weights)
         self._unsent.update(weights)
 
-    def forget(self, policy_id: str) -> None:
-        self._weights.pop(policy_id, None)
-        self._unsent.discard(policy_id)
+    def keep_only(self, policy_ids: Collection[str]) -> None:
+        for policy_id in self._weights.keys() - policy_ids:
+            del self._weights[policy_id]
+            self._unsent.discard(policy_id)
 
     def advance(self) -> None:
         """Settle the calls that have been answered, and see to a worker that is dead or late."""
@@ -127,35 +137,38 @@ class RemoteWorker:
                 self._deal_with_lateness()
 
     def deadline(self) -> float:
-        limit = self._timeout_s if self.calls and self.calls[0].timed else math.inf
+        limit = self.calls[0].limit_s if self.calls else math.inf
         return self._busy_since + min(limit, math.inf if self._warned else WARN_AFTER_S)
 
     def file_reports(self) -> None:
         """Reports wait for this, so that the ledger's order does not depend on timing."""
         while self._reports:
-            self._ledger.record(self._reports.pop(0))
+            with uninterrupted():
+                self._ledger.record(self._reports.popleft())
 
-    def saved_state(self, patience_s: float) -> dict[str, Any] | None:
-        """The worker's state, unless it is stopped, or stays busy with earlier calls."""
-        try:
-            timeout = patience_s if self.calls else None
-            return self.submit(RolloutWorker.state_dict, timed=False).result(timeout)
-        except (TimeoutError, WorkerError) as error:
-            if isinstance(error, WorkerError) and error is not self._failure:
-                raise
+    def finish_calls(self, until: float) -> None:
+        """Wait for the calls in flight, at most until this `time.monotonic()`."""
+        if self.calls:
+            with contextlib.suppress(Exception):  # Whoever made the call will hear of it.
+                self.calls[-1].result(max(until - time.monotonic(), 0))
+
+    def saved_state(self, busy_until: float) -> dict[str, Any] | None:
+        """The worker's state, unless it is stopped, or still busy with earlier calls by then."""
+        self.finish_calls(busy_until)
+        if self.calls or self._failure is not None:
             return None
+        return self.apply(RolloutWorker.state_dict)
 
     def retire(self) -> list[Actor]:
         """Refuse all calls from now on. Gives the actor, if any, for the caller to stop."""
-        self._give_up(WorkerError("The workers have been stopped."))
+        self._give_up(WorkerError("The workers have been stopped, or their set was dropped."))
         return [self._actor] if self._actor else []
 
     def _start(self) -> None:
-        self._actor = self._launch(self.generation)
+        self._actor = self._launch(self._ledger.generations.get(self.worker_index, 0))
         self._unsent = set(self._weights)
-        self._send(Call(self, _ping, (), timed=False))  # Starting up counts against no time limit.
-        for function, args in self._standing.values():
-            self._send(Call(self, function, args, timed=False))
+        for function, args in [(_ping, ()), *self._standing.values()]:
+            self._send(Call(self, function, args, self._timeout_s + START_UP_S, starts_up=True))
 
     def _send(self, call: Call) -> Call:
         assert self._actor is not None
@@ -175,6 +188,9 @@ class RemoteWorker:
             self._replace(str(death))
             return
         except Exception as error:
+            if call.starts_up and self._restarts_in_a_row:  # Its env may need a moment to recover.
+                self._replace(f"{error}\n")
+                return
             call.error = error
         else:
             self._reports.append(report)
@@ -185,18 +201,15 @@ class RemoteWorker:
         self._busy_since, self._warned = time.monotonic(), False
 
     def _deal_with_lateness(self) -> None:
-        waited = time.monotonic() - self._busy_since
-        if self.calls[0].timed and waited >= self._timeout_s:
-            self._replace(
-                f"Worker {self.worker_index} gave no fragment within "
-                f"sample_timeout_s={self._timeout_s:g}."
-            )
-            return
-        self._warned = True
-        _warn(
-            f"Worker {self.worker_index} (process {self.pid}) has not answered for {waited:.0f} s. "
-            "If its env hangs, set sample_timeout_s to have it replaced."
-        )
+        call, waited = self.calls[0], time.monotonic() - self._busy_since
+        name = f"worker {self.worker_index} (pid {self.pid})"
+        silence = f"{name} has not {'started' if call.starts_up else 'answered'} in {waited:.1f} s"
+        if waited >= call.limit_s:
+            self._replace(f"{silence}, with sample_timeout_s={self._timeout_s:g}.")
+        elif waited >= WARN_AFTER_S:
+            self._warned = True
+            advice = " If its env hangs, set sample_timeout_s to have it replaced."
+            _warn(f"{silence}.{advice if self._timeout_s == math.inf else ''}")
 
     def _replace(self, cause: str) -> None:
         assert self._actor is not None
@@ -211,14 +224,17 @@ class RemoteWorker:
             return
         self._restarts_in_a_row += 1
         self._ledger.worker_restarts += 1
-        self.generation += 1
+        generations = self._ledger.generations
+        generations[self.worker_index] = generations.get(self.worker_index, 0) + 1
         self._warned = False
         unanswered, self.calls = self.calls, deque()
         try:
             self._start()
             for call in unanswered:
-                self._send(call)
+                if not call.starts_up:
+                    self._send(call)
         except Exception as error:
+            self._actor.kill()
             self.calls = unanswered
             self._give_up(WorkerError(f"{cause} It could not be replaced: {error}"))
             return

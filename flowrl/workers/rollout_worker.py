@@ -4,75 +4,26 @@ import functools
 import pickle
 import time
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch
-from flowrl.envs.maker import EnvMaker
 from flowrl.envs.multi_agent import GameGroup
 from flowrl.errors import ConfigError, did_you_mean
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.node import Node
-from flowrl.maths.moments import RunningMoments
 from flowrl.policies.acting.behavior import Behavior, Snapshot
 from flowrl.workers.env_parameters import set_env_parameter
-from flowrl.workers.episodes import Episode, EpisodeStats, accommodating, hooks_of
+from flowrl.workers.episodes import Episode, accommodating, hooks_of
 from flowrl.workers.multi_agent import MultiAgentSampler
+from flowrl.workers.roster import Report, Roster, WorkerSpec
 from flowrl.workers.sampler import Sampler
+from flowrl.workers.seeds import ACTING_STREAM, ENV_STREAM, random_stream
 from flowrl.workers.single_agent import SingleAgentSampler
 
 if TYPE_CHECKING:
     from flowrl.policies.policy import Policy
-
-# The random streams that a seed is split into.
-ENV_STREAM, ACTING_STREAM, POLICY_STREAM, EVALUATION_STREAM = range(4)
-
-
-def random_stream(seed: int, *key: int | str) -> np.random.SeedSequence:
-    """A stream that is independent of that of any other seed or key."""
-    words = [part if isinstance(part, int) else int.from_bytes(part.encode()) for part in key]
-    return np.random.SeedSequence(seed, spawn_key=words)
-
-
-@dataclass(frozen=True)
-class WorkerSpec:
-    """What all the workers of a set have in common."""
-
-    env: EnvMaker
-    seed: int
-    num_workers: int
-    num_envs: int
-    rollout_fragment_length: int
-    batch_mode: str
-    restart_failed_envs: bool
-    callbacks: Any
-    explore: bool = True
-
-
-@dataclass(frozen=True)
-class Roster:
-    """Who plays, and under which conditions. It may change while training."""
-
-    behaviors: Mapping[str, Behavior]  # Each worker gets its own.
-    recipes: Mapping[str, Callable[[], "Policy"] | bytes]  # Pickled, where they need torch.
-    policies_to_train: list[str]
-    policy_mapping_fn: Callable[..., str] | None
-    env_parameters: Mapping[str, Any]
-    env_version: int
-
-
-@dataclass
-class Report:
-    """What a worker did since its last reply."""
-
-    steps: int = 0
-    episodes: list[EpisodeStats] = field(default_factory=list)
-    observed: dict[str, RunningMoments] = field(default_factory=dict)
-    sampling_time: float = 0.0
-    acting_time: float = 0.0
-    env_restarts: int = 0
 
 
 class RolloutWorker:
@@ -89,6 +40,11 @@ class RolloutWorker:
         self.streams: dict[int, Node] = {}
         self._policies: dict[str, Policy] = {}
         self._mapping: Callable[..., str] | None = None
+
+    def get_ready(self, roster: Roster) -> None:
+        """Make the envs and the sampler, which may refuse them, ahead of the first fragment."""
+        self.set_roster(roster)
+        _ = self.sampler
 
     # Sampling
 
@@ -111,7 +67,7 @@ class RolloutWorker:
         group = spec.env.make_group(
             spec.num_envs, self.worker_index, spec.num_workers, spec.restart_failed_envs
         )
-        self._apply_env_parameters(group, self.roster.env_parameters)
+        self._apply_env_parameters(group)
         return group
 
     @functools.cached_property
@@ -128,16 +84,21 @@ class RolloutWorker:
 
     def foreach_env(self, fn: Callable[[Any], Any]) -> list[Any]:
         """A result for each env. A native vector env that stands in for several is asked once."""
-        results = {key: fn(env) for key, env in {id(env): env for env in self.envs}.items()}
+        results = {id(env): fn(env) for env in _distinct(self.envs)}
         return [results[id(env)] for env in self.envs]
 
-    def env_seeds(self, count: int) -> list[int]:
-        stream = random_stream(self.spec.seed, ENV_STREAM, self.worker_index, self.generation)
+    def env_seeds(self, count: int, *key: int) -> list[int]:
+        stream = random_stream(self.spec.seed, ENV_STREAM, self.worker_index, self.generation, *key)
         return (stream.generate_state(count) >> 1).tolist()  # Some envs take only an int32.
 
     def envs_restarted(self, count: int) -> None:
         self.report.env_restarts += count
-        self._apply_env_parameters(self.env_group, self.roster.env_parameters)
+        self._apply_env_parameters(self.env_group)
+
+    def set_env_parameter(self, name: str, value: Any) -> None:
+        """Change the envs that there are now. Later ones take their parameters from the roster."""
+        for env in _distinct(self.envs):
+            set_env_parameter(env, name, value)
 
     def take_report(self) -> Report:
         report, self.report = self.report, Report()
@@ -165,10 +126,11 @@ class RolloutWorker:
         return self.roster.policies_to_train
 
     def set_roster(self, roster: Roster) -> None:
-        if roster.env_version != self.env_version and "env_group" in vars(self):
-            self._apply_env_parameters(self.env_group, roster.env_parameters)
+        if self.roster.env_parameters.keys() - roster.env_parameters.keys():
+            self.close_envs()  # Only a new env has the value from before the parameter was set.
         self.roster = roster
-        self._mapping = roster.policy_mapping_fn and accommodating(roster.policy_mapping_fn)
+        mapping = roster.policy_mapping_fn
+        self._mapping = None if mapping is None else accommodating(mapping)
         for policy_id in self.behaviors.keys() - roster.behaviors.keys():
             del self.behaviors[policy_id]
             self._policies.pop(policy_id, None)
@@ -188,14 +150,25 @@ class RolloutWorker:
             if policy_id in snapshots:
                 behavior.load(snapshots[policy_id])
 
+    def known_id(self, policy_id: str) -> str:
+        """`policy_id`, if it is a policy's. The default id also stands for an only policy."""
+        if policy_id in self.behaviors:
+            return policy_id
+        if policy_id == DEFAULT_POLICY_ID and len(self.behaviors) == 1:
+            return next(iter(self.behaviors))
+        raise ConfigError(
+            f"There is no policy {policy_id!r}, only {list(self.behaviors)}."
+            + did_you_mean(policy_id, self.behaviors)
+        )
+
     def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> "Policy":
         """A whole policy with this worker's weights. The first call imports torch."""
+        policy_id = self.known_id(policy_id)
         behavior = self.behaviors[policy_id]
         if policy_id not in self._policies:
             recipe = self.roster.recipes[policy_id]
-            self._policies[policy_id] = (
-                pickle.loads(recipe) if isinstance(recipe, bytes) else recipe
-            )()
+            build = pickle.loads(recipe) if isinstance(recipe, bytes) else recipe
+            self._policies[policy_id] = build()
         snapshot = Snapshot(behavior.weights, behavior.version, behavior.normalizer)
         self._policies[policy_id].load_snapshot(snapshot)
         return self._policies[policy_id]
@@ -208,10 +181,9 @@ class RolloutWorker:
         stream = random_stream(self.spec.seed, *key)
         self.behaviors[policy_id].assign(stream, self.worker_index, self.spec.num_workers)
 
-    @staticmethod
-    def _apply_env_parameters(group: Any, parameters: Mapping[str, Any]) -> None:
-        for env in {id(env): env for env in group.envs}.values():
-            for name, value in parameters.items():
+    def _apply_env_parameters(self, group: Any) -> None:
+        for env in _distinct(group.envs):
+            for name, value in self.roster.env_parameters.items():
                 set_env_parameter(env, name, value)
 
     # State
@@ -226,9 +198,9 @@ class RolloutWorker:
 
     def load_state_dict(self, state: dict[str, Any]) -> int:
         """Gives the generation that it is of from now on."""
+        self._apply_env_parameters(self.env_group)  # First, as a snapshot has the last word.
         continued = self.sampler.load_state_dict(state["sampler"])
-        self.generation = state["generation"] + (not continued)
-        self._apply_env_parameters(self.env_group, self.roster.env_parameters)
+        self.generation = state["generation"] + (not continued)  # No episode is played twice.
         for policy_id, behavior in self.behaviors.items():
             if policy_id in state["behaviors"]:
                 behavior.load_state_dict(state["behaviors"][policy_id])
@@ -255,6 +227,10 @@ class _Fragments(Node):
         return self.worker.sample()
 
 
+def _distinct(envs: list[Any]) -> list[Any]:
+    return list({id(env): env for env in envs}.values())
+
+
 def choose_policy(
     mapping: Callable[..., str] | None,
     agent: Hashable,
@@ -271,7 +247,7 @@ def choose_policy(
         raise ConfigError(
             f"Pass a policy_mapping_fn, to say which of {known} plays the agent {agent!r}."
         )
-    if policy_id not in known:
+    if not isinstance(policy_id, str) or policy_id not in known:
         raise ConfigError(
             f"policy_mapping_fn gave {policy_id!r} for the agent {agent!r}, but the policies are "
             f"{known}.{did_you_mean(policy_id, known)}"
@@ -282,8 +258,7 @@ def choose_policy(
 def start_worker(spec: WorkerSpec, index: int, generation: int, roster: Roster) -> RolloutWorker:
     """A remote worker, with its envs made."""
     worker = RolloutWorker(spec, index, generation)
-    worker.set_roster(roster)
-    _ = worker.sampler
+    worker.get_ready(roster)
     return worker
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from flowrl.workers.rollout_worker import RolloutWorker
 
 ENV_SHIFT = 36  # Above this bit, an episode's id says which env of which worker played it.
+_MUST_BE_FINITE = (SampleBatch.NEW_OBS, SampleBatch.OBS, SampleBatch.REWARDS)
 
 
 class Sampler:
@@ -72,16 +73,24 @@ class Sampler:
         episode: Episode | None,
         policy_rewards: dict[str, list[float]] | None = None,
     ) -> None:
-        metrics = {}
         if episode is not None:
             self.notify("on_episode_end", episode)
-            metrics = {name: float(value) for name, value in episode.custom_metrics.items()}
+        self.report_episode(slot, reward, length, episode, policy_rewards)
+
+    def report_episode(
+        self,
+        slot: int,
+        reward: float,
+        length: int,
+        episode: Episode | None,
+        policy_rewards: dict[str, list[float]] | None = None,
+    ) -> None:
+        """`end_episode`, for one whose `on_episode_end` has been called already."""
         if math.isfinite(reward):  # Otherwise the fragment is about to be refused.
-            self.worker.report.episodes.append(
-                EpisodeStats(
-                    reward, length, slot, self._env_versions[slot], policy_rewards or {}, metrics
-                )
-            )
+            metrics = {} if episode is None else episode.numeric_metrics()
+            version = self._env_versions[slot]
+            stats = EpisodeStats(reward, length, slot, version, policy_rewards or {}, metrics)
+            self.worker.report.episodes.append(stats)
 
     def notify(self, name: str, episode: Episode) -> None:
         if hook := self.hooks.get(name):
@@ -97,19 +106,22 @@ class Sampler:
         behavior.observe(columns[SampleBatch.OBS])
 
     def require_finite(self, columns: dict[str, np.ndarray]) -> None:
-        for name in (SampleBatch.NEW_OBS, SampleBatch.OBS, SampleBatch.REWARDS):
+        for name in _MUST_BE_FINITE:
             values = columns.get(name)
-            if values is None or values.dtype.kind != "f":
+            # A sum of squares takes one quick pass, and is finite if nothing is wrong.
+            if values is None or values.dtype.kind != "f" or math.isfinite(np.vdot(values, values)):
                 continue
-            finite = np.isfinite(values)
-            if np.count_nonzero(finite) == finite.size:
-                continue
-            row = int(np.argmin(finite.reshape(len(values), -1).all(axis=1)))
-            field = "a reward" if name == SampleBatch.REWARDS else "an observation"
-            raise DataError(
-                f"The env gave {field} that is NaN or inf: {name} is {values[row]} on worker "
-                f"{self.worker.worker_index}, at step {columns[SampleBatch.T][row]} of an episode."
-            )
+            finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+            if not finite.all():
+                row = int(finite.argmin())
+                raise self.not_finite(name, values[row], columns[SampleBatch.T][row])
+
+    def not_finite(self, name: str, value: Any, step: int) -> DataError:
+        field = "a reward" if name == SampleBatch.REWARDS else "an observation"
+        return DataError(
+            f"The env gave {field} that is NaN or inf: {name} is {value} on worker "
+            f"{self.worker.worker_index}, at step {step} of an episode."
+        )
 
     def state_dict(self) -> dict[str, Any] | None:
         """None if the envs have no snapshots."""

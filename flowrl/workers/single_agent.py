@@ -7,8 +7,9 @@ import numpy as np
 
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch
 from flowrl.envs.group import EnvGroup, Step
-from flowrl.workers.episodes import Episode
+from flowrl.workers.episodes import EPISODE_HOOKS
 from flowrl.workers.sampler import ENV_SHIFT, Sampler
+from flowrl.workers.watcher import Watcher
 
 if TYPE_CHECKING:
     from flowrl.workers.rollout_worker import RolloutWorker
@@ -39,8 +40,7 @@ class SingleAgentSampler(Sampler):
     def __init__(self, worker: "RolloutWorker", envs: EnvGroup) -> None:
         super().__init__(worker, envs)
         ((self.policy_id, self.behavior),) = worker.behaviors.items()
-        self.watched = any(name.startswith("on_episode") for name in self.hooks)
-        self.episodes: list[Episode | None] = [None] * self.num_envs
+        self.watcher = Watcher(envs, self.notify) if self.hooks.keys() & EPISODE_HOOKS else None
         self._ones = np.ones(self.num_envs, np.int64)
 
     def reset(self, seeds: list[int] | None) -> None:
@@ -52,47 +52,7 @@ class SingleAgentSampler(Sampler):
         self._begin(list(range(self.num_envs)))
 
     def collect(self) -> Batch:
-        behavior, envs, slots = self.behavior, self.envs, range(self.num_envs)
-        records: list[tuple[Any, ...]] = []
-        valid: dict[int, np.ndarray] = {}
-        finished: list[int] = []
-        steps, acting_time = 0, 0.0
-        while steps < self.fragment_steps:
-            obs, state = self.obs, self.state
-            started = time.perf_counter()
-            actions, outputs, self.state = behavior.act(obs, state, self.explore, slots)
-            acting_time += time.perf_counter() - started
-            try:
-                step = envs.step(actions)
-            except Exception:  # A NaN observation gives a NaN action, which envs choke on.
-                self.require_finite({SampleBatch.OBS: obs, SampleBatch.T: self.t})
-                raise
-            records.append(
-                (obs, actions, step.rewards, step.new_obs, step.terminateds, step.truncateds,
-                 self.ids, self.t, outputs, state, self.state)
-            )  # fmt: skip
-            self.obs = step.obs
-            taken = self.num_envs
-            scores = step.rewards if step.scores is None else step.scores
-            if step.valid is None:
-                self.t = self.t + self._ones
-                self.returns += scores
-            else:
-                valid[len(records) - 1] = step.valid
-                taken = int(step.valid.sum())
-                self.t = self.t + step.valid
-                self.returns += np.where(step.valid, scores, 0)
-            behavior.timestep += taken
-            if self.watched:
-                self._show(step, actions, scores)
-            if not self.whole_episodes:
-                steps += taken
-            elif step.ended:
-                steps += int(self.t[step.ended].sum())
-                finished += self.ids[step.ended].tolist()
-            if step.ended or step.valid is not None:
-                self._turn_over(step)
-        self.worker.report.acting_time += acting_time
+        records, valid, finished = self._play()
         batch = self._assemble(records, valid)
         if self.whole_episodes:
             batch = self._hold_back_unfinished(batch, finished)
@@ -101,46 +61,71 @@ class SingleAgentSampler(Sampler):
             return batch
         return MultiAgentBatch({self.policy_id: batch}, batch.count)
 
+    def _play(self) -> tuple[list[tuple[Any, ...]], dict[int, np.ndarray], list[int]]:
+        """A `_RECORD` of each step, the masks of those that have one, and the episodes that ended.
+
+        This runs for every env step, so the usual case calls only the behaviour and the envs.
+        """
+        behavior, watcher, slots = self.behavior, self.watcher, range(self.num_envs)
+        records: list[tuple[Any, ...]] = []
+        valid: dict[int, np.ndarray] = {}
+        finished: list[int] = []
+        steps, acting_time = 0, 0.0
+        while steps < self.fragment_steps:
+            obs, state, t = self.obs, self.state, self.t
+            started = time.perf_counter()
+            actions, outputs, self.state = behavior.act(obs, state, self.explore, slots)
+            acting_time += time.perf_counter() - started
+            try:
+                step = watcher.step(actions) if watcher else self.envs.step(actions)
+            except Exception:  # A NaN observation gives a NaN action, which envs choke on.
+                self.require_finite({SampleBatch.OBS: obs, SampleBatch.T: t})
+                raise
+            new_obs, rewards, terminateds, truncateds, self.obs, ended, mask, scores, _, _ = step
+            records.append(
+                (obs, actions, rewards, new_obs, terminateds, truncateds, self.ids, t, outputs,
+                 state, self.state)
+            )  # fmt: skip
+            self.t = t + self._ones
+            self.returns += rewards if scores is None else scores
+            taken = len(slots)
+            if mask is not None:
+                valid[len(records) - 1] = mask
+                taken = int(mask.sum())
+            behavior.timestep += taken
+            if not self.whole_episodes:
+                steps += taken
+            elif ended:
+                steps += int(self.t[ended].sum())
+                finished += self.ids[ended].tolist()
+            if ended or mask is not None:
+                self._turn_over(step)
+        self.worker.report.acting_time += acting_time
+        return records, valid, finished
+
     def _turn_over(self, step: Step) -> None:
+        """End the episodes that are over, and begin those whose first observation has come."""
         for slot in step.ended:
-            self.end_episode(
-                slot, float(self.returns[slot]), int(self.t[slot]), self.episodes[slot]
-            )
+            episode = self.watcher.episodes[slot] if self.watcher else None
+            self.report_episode(slot, float(self.returns[slot]), int(self.t[slot]), episode)
         if step.restarted:
             self.worker.envs_restarted(len(step.restarted))
-        self._begin([*step.ended, *step.restarted])
-        if step.valid is not None:  # These slots' first observations have only now come.
-            self._start_from_obs(np.flatnonzero(~step.valid).tolist(), announce=False)
+        if step.obs is not step.new_obs:  # Otherwise the reset takes the next step.
+            self._begin(step.ended)
+        if step.valid is not None:
+            self._begin(np.flatnonzero(~step.valid).tolist())
 
     def _begin(self, slots: list[int]) -> None:
-        self.ids = self.ids.copy()
-        for slot in slots:
-            self.ids[slot] = self.begin_episode(slot)
-            self.t[slot] = self.returns[slot] = 0
-            self.behavior.end_episode(slot)
-        self._start_from_obs(slots, announce=True)
-
-    def _start_from_obs(self, slots: list[int], announce: bool) -> None:
         if self.state is not None:
             self.state = self.state.copy()
             self.state[slots] = 0
-        for slot in slots if self.watched else ():
-            episode = Episode(int(self.ids[slot]), slot) if announce else self.episodes[slot]
-            assert episode is not None
-            self.episodes[slot] = episode
-            episode.last_obs = self.envs.observations.decode(self.obs[slot])
-            if announce:
-                self.notify("on_episode_start", episode)
-
-    def _show(self, step: Step, actions: np.ndarray, scores: np.ndarray) -> None:
-        for slot, episode in enumerate(self.episodes):
-            if episode is not None and (step.valid is None or step.valid[slot]):
-                episode.length, episode.total_reward = int(self.t[slot]), float(self.returns[slot])
-                episode.last_obs = self.envs.observations.decode(step.new_obs[slot])
-                episode.last_action = self.envs.actions.decode(actions[slot])
-                episode.last_reward = float(scores[slot])
-                episode.last_info = self.envs.info_of(step, slot)
-                self.notify("on_episode_step", episode)
+        self.ids = self.ids.copy()
+        for slot in slots:
+            self.ids[slot] = episode_id = self.begin_episode(slot)
+            self.t[slot] = self.returns[slot] = 0
+            self.behavior.end_episode(slot)
+            if self.watcher:
+                self.watcher.begin(slot, episode_id, self.obs[slot])
 
     def _assemble(
         self, records: list[tuple[Any, ...]], valid: dict[int, np.ndarray]
@@ -166,30 +151,29 @@ class SingleAgentSampler(Sampler):
         if self.unfinished is not None and self.unfinished.count:
             batch = SampleBatch.concat_samples([self.unfinished, batch])
             batch = batch.rows(np.argsort(batch[SampleBatch.EPS_ID], kind="stable"))
-        self.unfinished = batch.rows(np.isin(batch[SampleBatch.EPS_ID], self.ids))
-        return batch.rows(np.isin(batch[SampleBatch.EPS_ID], finished))
+        ids = batch[SampleBatch.EPS_ID]
+        whole = np.isin(ids, finished)
+        self.unfinished = batch.rows(np.isin(ids, self.ids) & ~whole)  # Not a failed env's rows.
+        return batch.rows(whole)
 
     def open_episodes(self) -> dict[str, Any]:
-        episodes = [episode and episode.state_dict() for episode in self.episodes]
-        return {name: getattr(self, name) for name in _OPEN} | {"episodes": episodes}
+        watched = self.watcher and self.watcher.state_dict()
+        return {name: getattr(self, name) for name in _OPEN} | {"watched": watched}
 
     def reopen_episodes(self, state: dict[str, Any]) -> None:
         for name in _OPEN:
             setattr(self, name, state[name])
-        self.episodes = [
-            Episode(**saved)
-            if saved
-            else Episode(int(self.ids[slot]), slot)
-            if self.watched
-            else None
-            for slot, saved in enumerate(state["episodes"])
-        ]
+        if self.watcher and state["watched"]:
+            self.watcher.load_state_dict(state["watched"])
+        elif self.watcher:  # The callbacks are new, and expect to have seen each episode start.
+            for slot, episode_id in enumerate(self.ids.tolist()):
+                self.watcher.begin(slot, episode_id, self.obs[slot])
 
 
 def _last_rows_of_envs(episode_ids: np.ndarray) -> np.ndarray:
     cuts = np.zeros(len(episode_ids), bool)
     cuts[-1] = True
-    if episode_ids[0] >> ENV_SHIFT != episode_ids[-1] >> ENV_SHIFT:
+    if episode_ids.item(0) >> ENV_SHIFT != episode_ids.item(-1) >> ENV_SHIFT:
         envs = episode_ids >> ENV_SHIFT
         np.not_equal(envs[:-1], envs[1:], out=cuts[:-1])
     return cuts

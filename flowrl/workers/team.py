@@ -7,16 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from flowrl.errors import CheckpointError, ConfigError, did_you_mean
 from flowrl.policies.acting.behavior import Behavior
 from flowrl.policies.policy import Policy
+from flowrl.runtime.serialization import unsendable
 from flowrl.settings import overlay
 from flowrl.workers.policy_specs import PolicySpec, as_spec, with_settings
-from flowrl.workers.rollout_worker import POLICY_STREAM, Roster, random_stream
+from flowrl.workers.roster import Roster
+from flowrl.workers.seeds import POLICY_STREAM, derived_seed
 
 
 class Team:
+    """It outlives every worker, and is what each new one is made from."""
+
     def __init__(self, seed: int, mapping: Callable[..., str] | None) -> None:
         self.seed = seed
         self.mapping = mapping
@@ -31,7 +36,7 @@ class Team:
     def found(self, specs: Mapping[str, PolicySpec], to_train: Iterable[str] | None) -> None:
         self._founders = dict(specs)
         for policy_id, spec in specs.items():
-            self._build(policy_id, spec)
+            self._enter(policy_id, spec)
         self.to_train = self.known(specs if to_train is None else to_train, "policies_to_train")
 
     def known(self, policy_ids: Iterable[str], argument: str) -> list[str]:
@@ -46,31 +51,52 @@ class Team:
                 )
         return listed
 
-    def add(self, policy_id: str, policy: Any, like: str | None) -> None:
+    def add(
+        self,
+        policy_id: str,
+        policy: Any,
+        like: str | None,
+        weights: Mapping[str, np.ndarray] | None,
+        train: bool,
+    ) -> Policy:
         """A policy like an existing one, but for what `policy`, as in `as_spec`, changes."""
         if not isinstance(policy_id, str) or policy_id in self.policies:
             raise ConfigError(f"A new policy needs a text id of its own, not {policy_id!r}.")
         (like,) = self.known([like or next(iter(self.policies))], "like")
-        spec = as_spec(policy, self.specs[like].policy_class)
-        self._build(policy_id, _derived(self.specs[like], spec))
+        changes = as_spec(policy, self.specs[like].policy_class)
+        spec = _derived(self.specs[like], changes)
+        added = spec.build(self._seed_of(policy_id))
+        if weights is not None:
+            added.set_weights(weights)
+            added.adopt_from(self.policies[like])
+        self.specs[policy_id], self.policies[policy_id] = spec, added
+        if train:
+            self.to_train = [*self.to_train, policy_id]
         earlier = self._joined.get(like, {"like": like, "config": {}})
         self._joined[policy_id] = {
             "like": earlier["like"],
-            "class": type(self.policies[policy_id]).__name__,
-            "config": overlay(earlier["config"], spec.config),
+            "class": type(added).__name__,
+            "config": overlay(earlier["config"], changes.config),
         }
+        return added
 
     def remove(self, policy_id: str) -> None:
+        # In this order, as a learner thread may be reading them.
+        self.to_train = [other for other in self.to_train if other != policy_id]
         del self.policies[policy_id], self.specs[policy_id]
         self._joined.pop(policy_id, None)
-        self.to_train = [other for other in self.to_train if other != policy_id]
+
+    def record_env_parameter(self, name: str, value: Any) -> None:
+        earlier = {other: kept for other, kept in self.env_parameters.items() if other != name}
+        self.env_parameters = earlier | {name: copy.deepcopy(value)}  # In the order they were set.
+        self.env_version += 1
 
     def roster(self, *, pickled: bool = False, acting: Mapping[str, Any] | None = None) -> Roster:
-        """A roster for one worker. `acting` overrides the settings that behaviours are made from."""
+        """A roster for one worker. `acting` overrides the settings of its behaviours."""
         recipes: dict[str, Any] = {}
         for policy_id, spec in self.specs.items():
             recipe = functools.partial(spec.build, self._seed_of(policy_id), device="cpu")
-            recipes[policy_id] = cloudpickle.dumps(recipe) if pickled else recipe
+            recipes[policy_id] = _pickled(recipe, spec) if pickled else recipe
         behaviors = {name: _behavior(policy, acting) for name, policy in self.policies.items()}
         parameters = copy.deepcopy(self.env_parameters)
         return Roster(
@@ -89,7 +115,7 @@ class Team:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         saved = state["policies"]
         for policy_id in [name for name in saved if name not in self.policies]:
-            self._build(policy_id, self._saved_spec(policy_id, state["joined"]))
+            self._enter(policy_id, self._saved_spec(policy_id, state["joined"]))
         for policy_id in self.policies.keys() - saved.keys():
             self.remove(policy_id)
         for policy_id, policy in self.policies.items():
@@ -114,12 +140,19 @@ class Team:
                 return _derived(model, PolicySpec(policy_class, config=origin["config"]))
         raise CheckpointError(f"Define or import {name}, the class of {policy_id!r}, first.")
 
-    def _build(self, policy_id: str, spec: PolicySpec) -> None:
+    def _enter(self, policy_id: str, spec: PolicySpec) -> None:
         self.policies[policy_id] = spec.build(self._seed_of(policy_id))
         self.specs[policy_id] = spec
 
     def _seed_of(self, policy_id: str) -> int:
-        return int(random_stream(self.seed, POLICY_STREAM, policy_id).generate_state(1, "u8")[0])
+        return derived_seed(self.seed, POLICY_STREAM, policy_id)
+
+
+def _pickled(recipe: Callable[[], Policy], spec: PolicySpec) -> bytes:
+    try:
+        return cloudpickle.dumps(recipe)
+    except Exception as error:
+        raise unsendable({"the policy": spec}, "to the workers", error) from error
 
 
 def _derived(model: PolicySpec, changes: PolicySpec) -> PolicySpec:
