@@ -1,7 +1,7 @@
 """Operators that reshape batches."""
 
-import time
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +62,7 @@ class ConcatBatches(Operator):
 
     def _now(self) -> _Mark:
         learn = self.metrics.timers.get("learn")
-        return _Mark(time.perf_counter(), learn.total if learn else 0.0)
+        return _Mark(perf_counter(), learn.total if learn else 0.0)
 
     def state_dict(self) -> dict[str, Any]:
         return {"held": self._held, "steps": self._steps}
