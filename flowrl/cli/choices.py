@@ -1,0 +1,92 @@
+"""From a command's arguments to an algorithm's: the preset, then the file, then the flags."""
+
+import os
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flowrl.algorithms.presets import PRESETS, preset
+from flowrl.algorithms.registry import algorithm_class, canonical_name
+from flowrl.algorithms.rllib_names import translate
+from flowrl.algorithms.run_folder import RunFolder
+from flowrl.cli.experiment import Experiment, parse_settings, read_experiment
+from flowrl.errors import ConfigError
+from flowrl.settings import overlay
+
+_ARGUMENTS_THAT_ARE_CODE = ("policy", "execution_plan")
+
+
+def experiment_of(arguments: Namespace) -> Experiment:
+    """The file's experiment, if there is one, for the algorithm and the env that were typed."""
+    experiment = read_experiment(arguments.config) if arguments.config else Experiment()
+    if not (algorithm := arguments.algorithm or experiment.algorithm):
+        raise ConfigError(
+            "Name an algorithm, as in `flowrl train ppo CartPole-v1`, or as `algorithm` in the "
+            "--config file."
+        )
+    env = arguments.env or experiment.env
+    return replace(experiment, algorithm=canonical_name(algorithm), env=env and importable(env))
+
+
+def uses_preset(arguments: Namespace, experiment: Experiment) -> bool:
+    return not arguments.no_preset and (experiment.algorithm, experiment.env) in PRESETS
+
+
+def settings_of(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:
+    algorithm, env = str(experiment.algorithm), str(experiment.env)
+    layers = (experiment.config, overrides_of(arguments))
+    settings = preset(algorithm, env) if uses_preset(arguments, experiment) else {}
+    for layer in layers:
+        settings = overlay(
+            settings, _decisive(translate(layer, algorithm_class(algorithm).config_class))
+        )
+    for name in settings.keys() & {"env", "config", *_ARGUMENTS_THAT_ARE_CODE}:
+        raise ConfigError(f"{name} cannot be given as a setting on the command line.")
+    return settings
+
+
+def overrides_of(arguments: Namespace) -> dict[str, Any]:
+    """What `--set` and the flags that stand for settings ask for."""
+    settings = parse_settings(arguments.set)
+    if getattr(arguments, "seed", None) is not None:
+        settings["seed"] = arguments.seed
+    if address := getattr(arguments, "ray_address", None):
+        if settings.setdefault("backend", "ray") != "ray":
+            raise ConfigError(f"--ray-address contradicts backend={settings['backend']}.")
+        os.environ["RAY_ADDRESS"] = address
+    return settings
+
+
+def loading_overrides(arguments: Namespace) -> dict[str, Any]:
+    """What to load the checkpoint in `arguments.directory` with."""
+    overrides = _decisive(overrides_of(arguments))
+    if arguments.env:
+        return overrides | {"env": importable(arguments.env)}
+    run = run_of(arguments.directory)
+    if run is not None and ((env := run.options().get("env")) is None or ":" in env):
+        raise ConfigError(
+            f"The env of this run is code, and a checkpoint imports none. Add --env "
+            f"{env or 'package.module:MyEnv'}"
+        )
+    return overrides
+
+
+def run_of(directory: Path) -> RunFolder | None:
+    """The run that `directory` is, or is a checkpoint of."""
+    is_numbered = directory.resolve().name.startswith("checkpoint_")
+    candidates = [directory, directory.resolve().parent] if is_numbered else [directory]
+    return next((run for run in map(RunFolder, candidates) if run.exists()), None)
+
+
+def importable(env: str) -> str:
+    """Let `module:MyEnv` be found in the current directory. Workers inherit the path."""
+    if ":" in env and os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    return env
+
+
+def _decisive(layer: dict[str, Any]) -> dict[str, Any]:
+    """A schedule from the layer below would leave this layer's `lr` without effect."""
+    return {"lr_schedule": None} | layer if "lr" in layer else layer

@@ -1,0 +1,146 @@
+"""What to train: from an experiment file, or from `KEY=VALUE` arguments."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from flowrl.algorithms.registry import canonical_name
+from flowrl.cli.documents import MAX_DEPTH, parse_value, read_document
+from flowrl.errors import ConfigError, did_you_mean, require_count
+
+_KEYS = ("algorithm", "env", "stop", "config")
+_SECTIONS = ("model", "multiagent", "optimizer")  # And every name that ends in _config.
+_RLLIB_STOPS = {
+    "sampler_results/episode_reward_mean": "episode_reward_mean",
+    "env_runners/episode_reward_mean": "episode_reward_mean",
+    "env_runners/episode_return_mean": "episode_reward_mean",
+    "num_env_steps_sampled": "timesteps_total",
+    "num_env_steps_sampled_lifetime": "timesteps_total",
+}
+
+
+@dataclass
+class Experiment:
+    algorithm: str | None = None
+    env: str | None = None
+    stop: dict[str, float] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    checkpoint_every: int | None = None
+
+
+def read_experiment(path: Path) -> Experiment:
+    """The experiment in a file of ours, or in one of RLlib's with a single experiment."""
+    document = read_document(path)
+    try:
+        return _experiment_from(document)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
+    """Nested settings from `a.b=value` arguments. The last of two for one key wins."""
+    settings: dict[str, Any] = {}
+    for key, value in _pairs(assignments, "--set", "lr=3e-4"):
+        *parents, name = key.split(".")
+        if len(parents) > MAX_DEPTH:
+            raise ConfigError(f"--set {key:.40}... is nested more than {MAX_DEPTH} levels deep.")
+        section = settings
+        for parent in parents:
+            section = section.setdefault(parent, {})
+            if not isinstance(section, dict):
+                raise ConfigError(f"--set {key}: {parent} was just set to {section!r}.")
+        section[name] = value
+    return _without_empty_sections(settings)
+
+
+def parse_stop(assignments: Iterable[str]) -> dict[str, float]:
+    return _stop_from(dict(_pairs(assignments, "--stop", "timesteps_total=1e5")))
+
+
+def _pairs(assignments: Iterable[str], flag: str, example: str) -> Iterable[tuple[str, Any]]:
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not (equals and key.strip()):
+            raise ConfigError(f"{flag} takes KEY=VALUE, such as {example}, not {assignment!r}.")
+        yield key.strip(), parse_value(text, f"{flag} {key}")
+
+
+def _experiment_from(document: Any) -> Experiment:
+    if not (isinstance(document, dict) and document):
+        raise ConfigError(f"It must be a mapping with the keys {', '.join(_KEYS)}.")
+    entries = dict(_unnamed(document))
+    config = _without_empty_sections(_section(entries, "config"))
+    _refuse_sweeps(config)
+    algorithm = _one_name("algorithm", entries.pop("algorithm", None), entries.pop("run", None))
+    frequency = entries.pop("checkpoint_freq", None)
+    experiment = Experiment(
+        algorithm=algorithm and canonical_name(algorithm),
+        env=_one_name("env", entries.pop("env", None), config.pop("env", None)),
+        stop=_stop_from(_section(entries, "stop")),
+        config=config,
+        checkpoint_every=require_count("checkpoint_freq", frequency) if frequency else None,
+    )
+    entries.pop("checkpoint_at_end", None)  # Every run ends with one.
+    for key in entries:
+        raise ConfigError(
+            f"Unknown key {key!r}.{did_you_mean(key, _KEYS)} The keys are {', '.join(_KEYS)}; "
+            "an algorithm's settings go under config."
+        )
+    return experiment
+
+
+def _unnamed(document: dict[str, Any]) -> dict[str, Any]:
+    """RLlib's files put each experiment under a name."""
+    is_named = not document.keys() & {*_KEYS, "run"} and all(
+        isinstance(entry, dict) and entry.keys() & {"run", "algorithm"}
+        for entry in document.values()
+    )
+    if not is_named:
+        return document
+    if len(document) > 1:
+        raise ConfigError(f"It holds the experiments {list(document)}. Give each its own file.")
+    return next(iter(document.values()))
+
+
+def _section(entries: dict[str, Any], name: str) -> dict[str, Any]:
+    section = entries.pop(name, None)
+    if not isinstance(section, dict | None):
+        raise ConfigError(f"{name} must be a mapping of names to values, not {section!r:.80}.")
+    return {str(key): value for key, value in (section or {}).items()}
+
+
+def _one_name(role: str, *given: Any) -> str | None:
+    names = [name for name in given if name is not None]
+    if not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{role} must be one name, not {names[0]!r:.80}.")
+    if len(set(names)) > 1:
+        raise ConfigError(f"The {role} is given twice, as {names[0]!r} and {names[1]!r}.")
+    return names[0].strip() if names else None
+
+
+def _without_empty_sections(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in config.items()
+        if value is not None or not (key in _SECTIONS or key.endswith("_config"))
+    }
+
+
+def _refuse_sweeps(config: dict[str, Any]) -> None:
+    for key, value in config.items():
+        if isinstance(value, dict):
+            if "grid_search" in value:
+                raise ConfigError(f"{key} has a grid_search. Start one run for each value instead.")
+            _refuse_sweeps(value)
+
+
+def _stop_from(entries: dict[str, Any]) -> dict[str, float]:
+    stop = {}
+    for key, given in entries.items():
+        limit = parse_value(given, f"stop {key}") if isinstance(given, str) else given
+        if isinstance(limit, bool) or not isinstance(limit, int | float) or math.isnan(limit):
+            raise ConfigError(f"To stop at {key}, give a number, not {given!r:.80}.")
+        stop[_RLLIB_STOPS.get(key, key)] = limit
+    return stop

@@ -1,0 +1,159 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from flowrl import __version__
+from flowrl.cli.documents import parse_value
+from flowrl.errors import did_you_mean
+
+_ASSIGNING_FLAGS = ("--set", "--stop")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"flowrl: error: {message.rstrip('.')}. See `{self.prog} --help`.\n")
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """The flags, and in `handler` the module and the function that carry out the command."""
+    parser = _Parser(prog="flowrl", description="Reinforcement learning as lazy iterator plans.")
+    parser.add_argument("--version", action="version", version=f"flowrl {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, handler, summary, add_arguments in _COMMANDS:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(handler=handler)
+        add_arguments(command)
+    name, *rest = argv or ["--help"]
+    if name in commands.choices:
+        return commands.choices[name].parse_intermixed_args(_one_flag_each(rest))
+    if not name.startswith("-"):
+        known = list(commands.choices)
+        parser.exit(
+            2,
+            f"flowrl: error: There is no command {name!r}, only {', '.join(known)}."
+            f"{did_you_mean(name, known)}\n",
+        )
+    return parser.parse_args([name, *rest])
+
+
+def _one_flag_each(argv: Sequence[str]) -> list[str]:
+    """`--set a=1 b=2` as `--set a=1 --set b=2`. With nargs, it would swallow the algorithm too."""
+    spelled: list[str] = []
+    for word in argv:
+        follows_assignment = len(spelled) > 1 and spelled[-2] in _ASSIGNING_FLAGS
+        if follows_assignment and "=" in word and not word.startswith("-"):
+            spelled.append(spelled[-2])
+        spelled.append(word)
+    return spelled
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    _add_experiment(parser)
+    parser.add_argument("--seed", type=_whole, metavar="N", help="the same as --set seed=N")
+    _add_running(parser, out="the run folder (default: a new one under runs/)")
+
+
+def _resume(parser: argparse.ArgumentParser) -> None:
+    _add_checkpoint(parser, offers_best=False)
+    _add_env(parser)
+    _add_set(parser)
+    _add_running(parser, out="another folder to go on in (default: the run's own)")
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    _add_checkpoint(parser)
+    _add_env(parser)
+    _add_set(parser)
+    parser.add_argument("--episodes", type=_whole, default=20, metavar="N", help="default: 20")
+    parser.add_argument("--explore", action="store_true", help="act as in training")
+    _add_path(parser, "--record", "FILE", "film the first episode, as .gif or .mp4")
+
+
+def _plot(parser: argparse.ArgumentParser) -> None:
+    _add_path(parser, "runs", "DIR", "a run folder, a folder of them, or a .jsonl", nargs="+")
+    _add_path(
+        parser, "--out", "FILE", ".png, .svg or .pdf (default: curves.png)", default="curves.png"
+    )
+    for flag, key in (("--x", "timesteps_total"), ("--y", "episode_reward_mean")):
+        parser.add_argument(flag, default=key, metavar="KEY", help=f"default: {key}")
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    _add_checkpoint(parser)
+    _add_path(parser, "file", "FILE", "such as policy.onnx")
+    parser.add_argument("--policy", metavar="ID", help="which one, if the run has several")
+
+
+def _plan(parser: argparse.ArgumentParser) -> None:
+    _add_experiment(parser)
+    _add_path(parser, "--out", "FILE", "draw it: .svg, .mmd (Mermaid) or .dot")
+
+
+def _add_experiment(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("algorithm", nargs="?", metavar="ALGORITHM", help="see `flowrl list`")
+    parser.add_argument("env", nargs="?", metavar="ENV", help="a Gymnasium id, or module:MyEnv")
+    _add_path(parser, "--config", "FILE", "an experiment in YAML, JSON or TOML; flags override it")
+    _add_set(parser)
+    parser.add_argument("--no-preset", action="store_true", help="start from the defaults")
+
+
+def _add_running(parser: argparse.ArgumentParser, out: str) -> None:
+    add = parser.add_argument
+    _add_assignments(parser, "--stop", "end when any is reached, such as timesteps_total=1e5")
+    _add_path(parser, "--out", "DIR", out)
+    add("--checkpoint-every", type=_whole, metavar="N", help="iterations (default: each minute)")
+    add("--keep-checkpoints", type=_whole, metavar="N", help="besides the best (default: 3)")
+    add("--tensorboard", action="store_true", help="also write TensorBoard events to the folder")
+    add("--prometheus", type=_whole, metavar="PORT", help="serve metrics on 127.0.0.1:PORT")
+    add("--ray-address", metavar="ADDRESS", help="run the workers on this Ray cluster")
+
+
+def _add_checkpoint(parser: argparse.ArgumentParser, offers_best: bool = True) -> None:
+    _add_path(parser, "directory", "DIR", "a run folder, or one checkpoint")
+    if offers_best:
+        parser.add_argument("--best", action="store_true", help="not the latest checkpoint")
+
+
+def _add_env(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env", help="module:MyEnv again, as a checkpoint imports no code")
+
+
+def _add_set(parser: argparse.ArgumentParser) -> None:
+    _add_assignments(parser, "--set", "such as lr=3e-4 or model.fcnet_hiddens=[64,64]")
+
+
+def _add_assignments(parser: argparse.ArgumentParser, flag: str, meaning: str) -> None:
+    parser.add_argument(flag, action="append", default=[], metavar="KEY=VALUE", help=meaning)
+
+
+def _add_path(
+    parser: argparse.ArgumentParser, name: str, metavar: str, meaning: str, **options: Any
+) -> None:
+    parser.add_argument(name, type=_path, metavar=metavar, help=meaning, **options)
+
+
+def _path(text: str) -> Path:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
+def _whole(text: str) -> int:
+    value = parse_value(text, "the number")
+    if type(value) is not int or value < 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return value
+
+
+_COMMANDS = (
+    ("train", ("training", "train"), "Train an algorithm on an env.", _train),
+    ("resume", ("training", "resume"), "Go on from a checkpoint.", _resume),
+    ("evaluate", ("trained", "evaluate"), "Play episodes with a trained policy.", _evaluate),
+    ("export", ("trained", "export"), "Write a trained policy as ONNX.", _export),
+    ("plot", ("showing", "plot"), "Draw learning curves, with a band across seeds.", _plot),
+    ("plan", ("showing", "plan"), "Show an algorithm's plan, starting no process.", _plan),
+    ("list", ("showing", "list_all"), "List the algorithms and their presets.", lambda _: None),
+)

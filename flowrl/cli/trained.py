@@ -1,0 +1,80 @@
+"""`flowrl evaluate` and `flowrl export`."""
+
+import contextlib
+import os
+import statistics
+import warnings
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from flowrl.algorithms.algorithm import Algorithm
+from flowrl.algorithms.checkpoints import load_policy
+from flowrl.algorithms.run_folder import RunFolder
+from flowrl.cli import choices
+from flowrl.cli.failures import writing
+from flowrl.data.batch import DEFAULT_POLICY_ID
+from flowrl.envs.atari import is_pixel_game
+from flowrl.envs.maker import EnvMaker
+from flowrl.envs.registry import find_env
+from flowrl.errors import ConfigError, FlowWarning
+from flowrl.policies.export import export_onnx
+from flowrl.reporting.video import Camera
+
+# Playing needs none of the machines that trained.
+_ALONE = {"num_workers": 0, "backend": "inline", "num_learners": 1, "device": "cpu"}
+
+
+def evaluate(arguments: Namespace) -> None:
+    checkpoint = _checkpoint(arguments)
+    camera = arguments.record and Camera(arguments.record)
+    settings = _ALONE | {"callbacks": camera} | choices.loading_overrides(arguments)
+    with warnings.catch_warnings(action="ignore", category=FlowWarning):  # They concern training.
+        algorithm = Algorithm.load(checkpoint, **settings)
+    overrides = {"explore": True} if arguments.explore else {}
+    with algorithm, contextlib.ExitStack() as stack:
+        if camera:
+            overrides |= _rendering(algorithm.workers.spec.env)
+            stack.enter_context(writing(camera.path))
+            stack.enter_context(camera)
+        result = algorithm.evaluate(arguments.episodes, **overrides)
+        print(_summary(result, algorithm.iteration))
+
+
+def export(arguments: Namespace) -> None:
+    player = load_policy(_checkpoint(arguments), arguments.policy or DEFAULT_POLICY_ID)
+    with writing(arguments.file):
+        export_onnx(player.policy, arguments.file)
+
+
+def _checkpoint(arguments: Namespace) -> Path:
+    if not arguments.best:
+        return arguments.directory
+    if not (run := RunFolder(arguments.directory)).exists():
+        raise ConfigError(f"--best chooses within a run folder, and {run.path} is not one.")
+    return run.best_checkpoint()
+
+
+def _rendering(env: EnvMaker) -> dict[str, Any]:
+    """The overrides that make an evaluation fit to be filmed."""
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Or pygame looks for a sound card, loudly.
+    source = find_env(env.given)
+    is_atari = not callable(source) and is_pixel_game(source, env.env_config)
+    env_config = {} if is_atari else {"render_mode": "rgb_array"}
+    return {"num_envs_per_worker": 1, "env_config": env_config}
+
+
+def _summary(result: dict[str, Any], iteration: int) -> str:
+    figures = {
+        "episodes": result["episodes_total"],
+        "episode_reward_mean": result["episode_reward_mean"],
+        "episode_reward_std": statistics.pstdev(result["episode_rewards"]),
+        **{
+            key: result[key]
+            for key in ("episode_reward_min", "episode_reward_max", "episode_len_mean")
+        },
+        **{f"policy_reward_mean/{name}": v for name, v in result["policy_reward_mean"].items()},
+    }
+    width = max(map(len, figures))
+    lines = (f"{name:<{width}}  {value:.6g}" for name, value in figures.items())
+    return "\n".join([f"The checkpoint of iteration {iteration}:", *lines])

@@ -1,0 +1,123 @@
+"""Filming an episode as a GIF or a video."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+
+from flowrl.errors import ConfigError, FlowWarning, import_extra
+from flowrl.workers.episodes import Callbacks, Episode
+
+MAX_GIF_FRAMES = 2000  # A GIF is held in memory until it is written.
+_MAX_GIF_FPS = 50  # Viewers slow down anything faster.
+_DEFAULT_FPS = 30
+_ATARI_FPS = 15
+
+
+class Camera(Callbacks):
+    """Callbacks that film the first episode of the first env. Leaving `with` finishes the file.
+
+    The env needs `render_mode="rgb_array"`. Atari's cannot render, so is filmed as the policy
+    sees it.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        kinds: dict[str, type[_Gif | _Video]] = {".gif": _Gif, ".mp4": _Video}
+        if self.path.suffix.lower() not in kinds:
+            raise ConfigError(f"A recording's file must end in .gif or .mp4, unlike {self.path}.")
+        self._film = kinds[self.path.suffix.lower()](self.path)
+        self._is_over = False
+        self._held: tuple[np.ndarray, float] | None = None
+
+    def on_episode_start(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
+        self.on_episode_step(episode=episode, env=env, worker=worker, env_index=env_index)
+
+    def on_episode_step(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
+        """A picture waits one step: that after the last may show the next episode already."""
+        if env_index == 0 and not self._is_over:
+            if self._held is not None:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._film.write(*self._held)
+            self._held = _picture_of(env, episode)
+
+    def on_episode_end(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
+        self._is_over |= env_index == 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._film.close()
+
+
+def _picture_of(env: Any, episode: Episode) -> tuple[np.ndarray, float]:
+    """An RGB picture, and how many of them make a second."""
+    if type(env).__name__ == "AtariVectorEnv":
+        newest = episode.last_obs[-1]
+        return newest if newest.ndim == 3 else np.dstack([newest] * 3), _ATARI_FPS
+    try:
+        picture = env.render()
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise ConfigError(f"Recording needs a package that draws this env: {error}") from error
+    except NotImplementedError:
+        picture = None
+    if np.ndim(picture) == 4:  # A vector env gives one for each of its envs.
+        picture = picture[0]
+    if np.ndim(picture) != 3:
+        raise ConfigError(
+            "To be recorded, the env must take render_mode='rgb_array' and then return a picture "
+            f"from render(). It returned {picture!r:.80}."
+        )
+    fps = getattr(env, "metadata", {}).get("render_fps") or _DEFAULT_FPS
+    return np.array(picture, np.uint8)[..., :3], fps
+
+
+class _Gif:
+    def __init__(self, path: Path) -> None:
+        self._image = import_extra("PIL.Image", package="pillow", needed_for="Recording a GIF")
+        self._path = path
+        self._frames: list[Any] = []
+        self._fps = 0.0
+
+    def write(self, picture: np.ndarray, fps: float) -> None:
+        self._fps = min(fps, _MAX_GIF_FPS)
+        if len(self._frames) < MAX_GIF_FRAMES:
+            image = self._image.fromarray(picture)
+            self._frames.append(image.quantize(method=self._image.Quantize.FASTOCTREE))
+
+    def close(self) -> None:
+        if len(self._frames) == MAX_GIF_FRAMES:
+            message = f"The GIF ends after {MAX_GIF_FRAMES:,} frames. An .mp4 has no such limit."
+            warnings.warn(message, FlowWarning, stacklevel=3)
+        if self._frames:
+            first, *rest = self._frames
+            first.save(
+                self._path, save_all=True, append_images=rest, duration=1000 / self._fps, loop=0
+            )
+
+
+class _Video:
+    def __init__(self, path: Path) -> None:
+        self._ffmpeg = import_extra(
+            "imageio_ffmpeg", package="imageio-ffmpeg", needed_for="Recording a video"
+        )
+        self._path = path
+        self._writer: Any = None
+
+    def write(self, picture: np.ndarray, fps: float) -> None:
+        height, width, _ = picture.shape
+        picture = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], "edge")  # For H.264.
+        if self._writer is None:
+            size = picture.shape[1::-1]
+            file = str(self._path.absolute())
+            self._writer = self._ffmpeg.write_frames(file, size, fps=fps, macro_block_size=2)
+            self._writer.send(None)
+        self._writer.send(np.ascontiguousarray(picture))
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
