@@ -1,0 +1,99 @@
+"""2n iterations equal n, a save, a load in a new process, and n more."""
+
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import flowrl as fl
+from flowrl.checkpoint.store import read_checkpoint
+
+SCRIPT = Path(__file__).parent / "fixtures" / "resume_cases.py"
+cases = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Each case's outcome if it goes on after its save, and its folder, once that was resumed."""
+    folder, outcomes = tmp_path_factory.mktemp("resume"), {}
+    for name, case in cases.CASES.items():
+        algo = cases.begin(case)
+        algo.save(folder / name)
+        outcomes[name] = cases.finish(algo), folder / name
+    subprocess.run([sys.executable, SCRIPT, folder], check=True, timeout=240)
+    return outcomes
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+def test_a_new_process_continues_to_the_bit(runs, name):
+    expected, folder = runs[name]
+    assert json.loads((folder / "outcome.json").read_text()) == expected
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+def test_saving_changes_no_run(runs, name):
+    expected, folder = runs[name]
+    seed = read_checkpoint(folder)["algorithm"]["arguments"]["seed"]
+    assert cases.finish(cases.begin(cases.CASES[name], seed=seed, backend="inline")) == expected
+
+
+def test_the_custom_plan_is_saved_with_a_half_gathered_batch(runs):
+    nodes = read_checkpoint(runs["custom-plan"][1])["plan"]["nodes"]
+    (gathering,) = [state for name, state in nodes.items() if "ConcatBatches" in name]
+    assert "SampleBatch" in repr(gathering)
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn-noisy", "sac-workers", "custom-plan"])
+def test_restore_takes_a_run_with_another_seed_to_the_checkpoint(runs, name):
+    expected, folder = runs[name]
+    algo = cases.begin(cases.CASES[name], seed=5)
+    algo.restore(folder)
+    assert cases.finish(algo) == expected
+
+
+def test_an_env_parameter_reaches_workers_that_were_not_there(runs):
+    with fl.load(runs["ppo-env-parameter"][1], num_workers=3) as algo:
+        algo.train()
+        assert algo.workers.foreach_env(lambda env: env.unwrapped.gravity) == [30.0] * 6
+
+
+def test_a_mapping_function_set_while_training_must_be_passed_again(runs):
+    with pytest.raises(fl.CheckpointError, match="policy_mapping_fn=league"):
+        fl.load(runs["ppo-added-policy"][1], env=cases.Guessing)
+
+
+def test_each_of_several_policies_loads_alone(runs):
+    folder = runs["ppo-added-policy"][1]
+    assert fl.load_policy(folder, "rival").policy.config.lr == 0.01
+    assert fl.load_policy(folder, "main").compute_action([0.5]) in (0, 1)
+    with pytest.raises(fl.ConfigError, match="Did you mean 'rival'"):
+        fl.load_policy(folder, "rivals")
+
+
+@pytest.mark.filterwarnings("ignore::flowrl.errors.FlowWarning")
+@pytest.mark.parametrize("name", ["A3C", "IMPALA", "APPO", "ApexDQN"])
+def test_asynchronous_algorithms_keep_counters_weights_and_adam(name, tmp_path):
+    batches = cases.Q if name == "ApexDQN" else {"train_batch_size": 20}
+    settings = cases.settings(cases.POLE, batches | cases.INLINE, rollout_fragment_length=10)
+    if name == "A3C":
+        del settings["train_batch_size"]
+    settings["min_sample_timesteps_per_reporting"] = 40
+    with getattr(fl, name)(**settings) as algo:
+        before = algo.run({"counters/num_steps_trained": 40}, progress=False)
+        algo.save(tmp_path)
+    state = read_checkpoint(tmp_path)
+    saved = state["plan"]["resources"][state["algorithm"]["workers"]]["state"]["team"]["policies"]
+    assert saved[fl.DEFAULT_POLICY_ID]["counts"]["num_updates"] > 0
+    with fl.load(tmp_path) as algo:
+        np.testing.assert_equal(algo.get_policy().state_dict(), saved[fl.DEFAULT_POLICY_ID])
+        for counter in (fl.STEPS_SAMPLED_COUNTER, fl.STEPS_TRAINED_COUNTER):
+            assert algo.plan.metrics.counters[counter] >= before["counters"][counter]
+        after = algo.train()
+    assert after["training_iteration"] == before["training_iteration"] + 1
+    assert after["timesteps_total"] > before["timesteps_total"]
+    assert after["time_total_s"] > before["time_total_s"]
