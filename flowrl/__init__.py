@@ -1,74 +1,30 @@
 """flowrl: reinforcement learning as lazy iterator plans.
 
-Each name is imported when it is first used, so a program that needs no torch never loads it.
+The public names are listed in `__init__.pyi`, where editors and type checkers find them too. Each
+is imported when it is first used, so a program that needs no torch never loads it.
 """
 
-import importlib
-from typing import Any
+import importlib as _importlib
+import os as _os
+import re as _re
 
 __version__ = "0.1.0"
 
-_EXPORTS = {
-    "errors": "CheckpointError ConfigError DataError FlowError FlowWarning PlanError WorkerError",
-    "flow.iterator": "Concurrently Dequeue LocalIterator",
-    "flow.operator": "Operator",
-    "flow.parallel": "ParallelIterator from_items from_range",
-    "flow.queues": "Enqueue",
-    "data.batch": "DEFAULT_POLICY_ID MultiAgentBatch SampleBatch concat_batches",
-    "data.recordings": "read_batch write_batch",
-    "replay.actor": "ReplayActor",
-    "replay.buffer": "ReplayBuffer",
-    "replay.circular": "CircularBuffer",
-    "replay.multi_agent": "MultiAgentReplayBuffer",
-    "replay.simple": "SimpleReplayBuffer",
-    "policies.actor_critic": "ActorCriticPolicy",
-    "policies.policy": "Policy",
-    "workers.counters": "STEPS_SAMPLED_COUNTER STEPS_TRAINED_COUNTER",
-    "workers.episodes": "Callbacks",
-    "workers.policy_specs": "PolicySpec",
-    "workers.worker_set": "WorkerSet",
-    "ops.batches": "ConcatBatches PaceBySteps SelectColumns SelectExperiences StandardizeFields",
-    "ops.gradients": "ApplyGradients AsyncGradients AverageGradients ComputeGradients",
-    "ops.learner": "LearnerThread",
-    "ops.mix": "Mix",
-    "ops.recordings": "ReadBatches WriteBatches",
-    "ops.replay": "MixInReplay Replay StoreToReplay StoreToReplayBuffer UpdatePriorities",
-    "ops.results": "CollectMetrics StandardMetricsReporting",
-    "ops.returns": "ComputeAdvantages ComputeNStepReturns ComputePriorities ScaleRewards",
-    "ops.rollouts": "ParallelRollouts synchronous_parallel_sample",
-    "ops.several_learners": "MultiGPUTrainOneStep multi_gpu_train_one_step",
-    "ops.timing": "OncePerTimeInterval OncePerTimestepsElapsed WaitUntilTimestepsElapsed",
-    "ops.train": "BroadcastWeights RefreshWorkerWeights TrainOneStep UpdateTargetNetwork train_one_step",
-    "algorithms.algorithm": "Algorithm",
-    "algorithms.a2c": "A2C A2CPolicy A3C A3CPolicy",
-    "algorithms.alphazero.algorithm": "AlphaZero",
-    "algorithms.alphazero.policy": "AlphaZeroPolicy",
-    "algorithms.apex": "ApexDQN ApexDQNPolicy",
-    "algorithms.appo": "APPO APPOPolicy",
-    "algorithms.checkpoints": "load load_policy",
-    "algorithms.dqn": "DQN DQNPolicy",
-    "algorithms.impala": "IMPALA IMPALAPolicy",
-    "algorithms.ppo": "PPO PPOPolicy",
-    "algorithms.presets": "preset",
-    "algorithms.sac": "SAC SACPolicy",
-    "algorithms.simple_q": "SimpleQ SimpleQPolicy",
-    "algorithms.td3": "TD3 TD3Policy",
-    "reporting.loggers": "CSVLogger JSONLogger TensorBoardLogger",
-    "reporting.plots": "plot",
-    "reporting.prometheus": "PrometheusLogger",
-}
-_HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-__all__ = sorted(_HOME)
+with open(_os.path.join(_os.path.dirname(__file__), "__init__.pyi"), encoding="utf-8") as _stub:
+    _HOMES = {
+        name: home for home, name in _re.findall(r"from (\S+) import \W*(\w+) as", _stub.read())
+    }
+__all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name == "testing":
-        return importlib.import_module("flowrl.testing")
-    if name not in _HOME:
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
         from flowrl.errors import did_you_mean
 
-        raise AttributeError(f"flowrl has no {name!r}.{did_you_mean(name, _HOME)}")
-    value = globals()[name] = getattr(importlib.import_module(f"flowrl.{_HOME[name]}"), name)
+        raise AttributeError(f"flowrl has no {name!r}.{did_you_mean(name, _HOMES)}")
+    if _HOMES[name] == __name__:
+        return _importlib.import_module(f"{__name__}.{name}")
+    value = globals()[name] = getattr(_importlib.import_module(_HOMES[name]), name)
     return value
 
 
