@@ -1,0 +1,52 @@
+# Every target sets up what it needs. Choose the interpreter with `make PYTHON=python3.13 ...`.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+TEST_EXTRAS := dev,atari,envpool,mujoco,onnx,pettingzoo,plot,prometheus,ray,tensorboard,video
+
+.PHONY: demo test test-slow lint wheel benchmark peers
+
+demo: $(VENV)/.core
+	$(BIN)/flowrl train ppo CartPole-v1 --set num_workers=2
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -m slow --timeout 3600
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel:
+	PYTHON=$(PYTHON) .ci/check-wheel
+
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python benchmarks/speed.py
+
+# SBX and RLlib each pin versions of their own, so each gets an environment of its own.
+peers:
+	$(PYTHON) -m venv .venv-sbx
+	.venv-sbx/bin/python -m pip install --quiet $(shell grep ^torch== constraints.txt) \
+		sbx-rl 'gymnasium[mujoco]'
+	$(PYTHON) -m venv .venv-rllib
+	.venv-rllib/bin/python -m pip install --quiet $(shell grep ^torch== constraints.txt) 'ray[rllib]'
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: setup.cfg constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.test: setup.cfg constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable '.[$(TEST_EXTRAS)]'
+	@touch $@
+
+$(VENV)/.benchmark: setup.cfg constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable '.[benchmarks,mujoco,plot]'
+	@touch $@
