@@ -1,0 +1,23 @@
+"""Draws each algorithm's real plan to docs/pictures/<algorithm>.svg: `python docs/draw_plans.py`."""
+
+from pathlib import Path
+
+from flowrl.algorithms.registry import algorithm_class
+
+PICTURES = Path(__file__).parent / "pictures"
+ENVS = dict.fromkeys(
+    ["ppo", "a2c", "a3c", "impala", "appo", "simpleq", "dqn", "apex"], "CartPole-v1"
+) | dict.fromkeys(["sac", "td3"], "Pendulum-v1")
+SETTINGS = {"ppo": {"num_workers": 2}, "a2c": {"num_workers": 2}}
+
+
+def picture(name: str) -> str:
+    with algorithm_class(name).unstarted(ENVS[name], **SETTINGS.get(name, {})) as algorithm:
+        return algorithm.plan.draw()
+
+
+if __name__ == "__main__":
+    for name in ENVS:
+        path = PICTURES / f"{name}.svg"
+        path.write_text(picture(name), encoding="utf-8")
+        print(path)
