@@ -1,5 +1,6 @@
 """Ape-X: distributed prioritized replay (Horgan et al. 2018, arXiv 1803.00933)."""
 
+import warnings
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,6 +8,7 @@ from pydantic import Field, model_validator
 from flowrl.algorithms.algorithm import Algorithm
 from flowrl.algorithms.dqn import DQNPolicy, DQNPolicyConfig
 from flowrl.algorithms.replay_config import PrioritizedReplayConfig, ReplayAlgorithmConfig
+from flowrl.errors import FlowWarning
 from flowrl.flow.iterator import Concurrently, Dequeue, LocalIterator
 from flowrl.flow.queues import Enqueue
 from flowrl.ops.learner import LearnerThread
@@ -24,6 +26,11 @@ from flowrl.workers.worker_set import WorkerSet
 
 class ApexExplorationConfig(ExplorationConfig):
     type: ExplorationType = "PerWorkerEpsilonGreedy"
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether ε's schedule is other than the default."""
+        return self.to_dict() != type(self)(type=self.type).to_dict()
 
 
 class ApexReplayConfig(PrioritizedReplayConfig):
@@ -46,9 +53,16 @@ class ApexDQNConfig(ApexDQNPolicyConfig, ReplayAlgorithmConfig):
     target_network_update_by: Literal["sampled", "trained"] = "trained"
 
     @model_validator(mode="after")
-    def _has_workers_to_sync(self) -> Self:
+    def _all_are_used(self) -> Self:
+        exploration = self.exploration_config
         if not self.num_workers:
             self.unused_without("num_workers", "above 0", "max_weight_sync_delay")
+        elif exploration.type == "PerWorkerEpsilonGreedy" and exploration.is_scheduled:
+            message = (
+                "Each of Ape-X's workers keeps an ε of its own, whatever the schedule says. To "
+                "follow the schedule, set exploration_config's type to 'EpsilonGreedy'."
+            )
+            warnings.warn(message, FlowWarning, stacklevel=2)
         return self
 
 

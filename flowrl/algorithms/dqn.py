@@ -59,9 +59,10 @@ class DQNPlanConfig(ReplayAlgorithmConfig):
     training_intensity: Positive | None = None
 
     def updates_per(self, steps_sampled: int) -> float:
-        if self.training_intensity is None:
-            return 1
-        return self.training_intensity * steps_sampled / self.rows_per_update
+        if self.training_intensity is not None:
+            return self.training_intensity * steps_sampled / self.rows_per_update
+        asked = self.rollout_fragment_length  # If `n_step` lengthened it, the pace stays the same.
+        return 1 if asked == "auto" else max(1, self.get("n_step", 1) / asked)
 
 
 class DQNConfig(DQNPolicyConfig, DQNPlanConfig):

@@ -60,6 +60,10 @@ class ReplayAlgorithmConfig(AlgorithmConfig):
         )
         return self
 
+    def fragment_length(self, num_envs: int) -> int:
+        """At least `n_step`, as a fragment's end cuts a return short."""
+        return max(super().fragment_length(num_envs), self.get("n_step", 1))
+
     @property
     def rows_per_update(self) -> int:
         """`train_batch_size`, in whole sequences, and with their burn-in."""

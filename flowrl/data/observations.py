@@ -53,7 +53,8 @@ class ObservationCodec:
             else first.dtype
         )
         self.images = [image for part in self._parts if (image := _as_image(part))]
-        self.mask_slice = next((part.slice for part in self._parts if part.is_mask), None)
+        masks = [part.slice for part in self._parts if part.is_mask]  # A Tuple has several parts.
+        self.mask_slice = slice(masks[0].start, masks[-1].stop) if masks else None
 
         keeps_shape = isinstance(space, spaces.Box) and self.shape != ()
         self.feature_shape: tuple[int, ...] = self.shape if keeps_shape else (width,)
@@ -103,7 +104,7 @@ class _Part:
         self.shape: tuple[int, ...] = tuple(leaf.space.shape)
         self.dtype = np.dtype(leaf.space.dtype)
         self.slice = slice(offset, offset + self.width())
-        self.is_mask = leaf.path == (MASK_KEY,) and not isinstance(leaf.space, CATEGORICAL)
+        self.is_mask = leaf.path[:1] == (MASK_KEY,) and not isinstance(leaf.space, CATEGORICAL)
 
     def width(self) -> int:
         return math.prod(self.shape)

@@ -118,6 +118,7 @@ def _arguments_for(
 def _count_features(encoder: nn.Module, observations: ObservationCodec) -> int:
     example = observations.encode(copy.deepcopy(observations.space).sample())
     blank = np.zeros_like(observations.features(np.stack([example, example])))
+    modes = [(module, module.training) for module in encoder.modules()]
     try:
         with torch.no_grad():
             features = encoder.eval()(torch.from_numpy(blank))
@@ -126,5 +127,6 @@ def _count_features(encoder: nn.Module, observations: ObservationCodec) -> int:
             f"The model's encoder must map a {blank.dtype} tensor of shape {blank.shape} to one "
             f"tensor of shape (2, features), but it raised {error!r}."
         ) from error
-    encoder.train()
+    for module, training in modes:  # A part that its author put in evaluation mode stays there.
+        module.training = training
     return features.shape[1]

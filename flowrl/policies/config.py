@@ -1,10 +1,12 @@
 """The settings that every policy has."""
 
-from typing import Literal
+import warnings
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from flowrl.data.schedules import PiecewiseLinear
+from flowrl.errors import FlowWarning
 from flowrl.models.config import ModelConfig
 from flowrl.settings import Fraction, NonNegative, Positive, Settings
 
@@ -28,3 +30,12 @@ class PolicyConfig(Settings):
         if points is not None:
             PiecewiseLinear(points)
         return points
+
+    @model_validator(mode="after")
+    def _has_one_rate(self) -> Self:
+        default = type(self).model_fields["lr"].default
+        if self.lr_schedule and self.lr not in (default, self.lr_schedule[0][1]):
+            # Not an error, as either may come from a preset.
+            message = f"lr={self.lr} has no effect, as lr_schedule replaces it."
+            warnings.warn(message, FlowWarning, stacklevel=2)
+        return self

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete, Space
+from gymnasium.spaces import Dict, Discrete, Space
 from torch import Tensor, nn
 
 from flowrl.data.actions import ActionCodec
 from flowrl.data.batch import SampleBatch
-from flowrl.data.observations import ObservationCodec
+from flowrl.data.observations import MASK_KEY, ObservationCodec
 from flowrl.data.schedules import PiecewiseLinear
 from flowrl.errors import ConfigError, DataError
 from flowrl.learning.columns import Minibatch, cut_on_cpu
@@ -85,7 +85,11 @@ class Policy(PolicyState):
 
     def check_spaces(self) -> None:
         """Raise `ConfigError` if it cannot serve its spaces."""
-        mask = self.observations.mask_slice
+        mask, space = self.observations.mask_slice, self.observation_space
+        if mask is None and isinstance(space, Dict) and MASK_KEY in space.spaces:
+            raise ConfigError(
+                f"The action_mask must be a MultiBinary or a Box, not {space[MASK_KEY]}."
+            )
         if mask is not None and mask.stop - mask.start != sum(self.actions.categories):
             raise ConfigError(
                 f"The action_mask has {mask.stop - mask.start} entries, but {self.action_space} "

@@ -34,7 +34,8 @@ class ReplayActor(Resource):
 
     def __init__(self, *args: Any, backend: str = "multiprocess", **settings: Any) -> None:
         self._blank = blank = MultiAgentReplayBuffer(*args, **settings)
-        self._backend = get_backend(backend)
+        # On Ray, the CPUs are the rollout workers'.
+        self._backend = get_backend(backend, resources={"CPU": 0})
         self.capacity = blank.capacity
         self.learning_starts = blank.learning_starts
         self.replay_batch_size = blank.replay_batch_size
