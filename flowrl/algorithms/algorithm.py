@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 from flowrl.algorithms.config import AlgorithmConfig, MinibatchConfig
 from flowrl.algorithms.rllib_names import translate
-from flowrl.algorithms.run import Logger, Run
+from flowrl.algorithms.run import Logger, Run, evaluation_result
 from flowrl.algorithms.saved import Saved, algorithm_state, make_player, read_saved
 from flowrl.algorithms.stopping import Stop
 from flowrl.checkpoint.store import Directory, write_checkpoint
@@ -27,7 +27,7 @@ from flowrl.policies.policy import Policy
 from flowrl.replay.actor import ReplayActor
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.settings import Settings, overlay
-from flowrl.workers.evaluation import check_overrides, play_episodes, summarize_episodes
+from flowrl.workers.evaluation import check_overrides, play_episodes
 from flowrl.workers.policy_specs import as_spec
 from flowrl.workers.worker_set import WorkerSet
 
@@ -177,13 +177,7 @@ class Algorithm:
         `overrides` are laid over `evaluation_config`.
         """
         overrides = overlay(self.config.evaluation_config, overrides)
-        episodes = play_episodes(self.workers, num_episodes, overrides)
-        return {
-            "episodes_total": len(episodes),
-            "episodes_this_iter": len(episodes),
-            **summarize_episodes(episodes),
-            "episode_rewards": [episode.reward for episode in episodes],
-        }
+        return evaluation_result(play_episodes(self.workers, num_episodes, overrides))
 
     # Acting
 
@@ -268,6 +262,11 @@ class Algorithm:
         algorithm = algorithm_class(arguments.pop("env"), **arguments)
         try:
             algorithm._restore(saved)
+            if mapping := overrides.get("policy_mapping_fn"):  # It may name policies added later.
+                algorithm.workers.set_policy_mapping_fn(mapping)
+                algorithm.config = algorithm.config.model_copy(
+                    update={"policy_mapping_fn": mapping}
+                )
         except BaseException:
             algorithm.stop()
             raise

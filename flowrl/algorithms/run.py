@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from flowrl.algorithms.recipe import without_code
@@ -13,6 +13,7 @@ from flowrl.errors import ConfigError, require_count
 from flowrl.ops.results import CollectMetrics, Result
 from flowrl.reporting.progress import progress_display
 from flowrl.runtime.interrupts import uninterrupted
+from flowrl.workers.episodes import EpisodeStats
 from flowrl.workers.evaluation import summarize_episodes
 
 if TYPE_CHECKING:
@@ -21,6 +22,15 @@ if TYPE_CHECKING:
 Logger = Callable[[Result], Any]
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
+
+
+def evaluation_result(episodes: Sequence[EpisodeStats]) -> Result:
+    return {
+        "episodes_total": len(episodes),
+        "episodes_this_iter": len(episodes),
+        **summarize_episodes(episodes),
+        "episode_rewards": [episode.reward for episode in episodes],
+    }
 
 
 class Run:
@@ -52,7 +62,7 @@ class Run:
         self._saved_at = time.monotonic()
         self._is_saved = False
         evaluates = algorithm.config.evaluation_interval
-        self._occasional = {"evaluation": summarize_episodes([])} if evaluates else {}
+        self._occasional = {"evaluation": evaluation_result([])} if evaluates else {}
         if self._has_standard_results():
             self.rule.check(self._occasional | CollectMetrics(algorithm.workers)(None))
 

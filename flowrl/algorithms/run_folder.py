@@ -93,9 +93,7 @@ class RunFolder:
                 else:
                     self._require_unused()
                     run_id = secrets.token_hex(8)
-                draft = self.path / f"{_OPTIONS}.draft"
-                draft.write_text(json_text({**options, "id": run_id}, indent=2) + "\n")
-                draft.replace(self.path / _OPTIONS)
+                _replace_json(self.path / _OPTIONS, {**options, "id": run_id})
             yield run_id
 
     def log(self, result: dict[str, Any]) -> None:
@@ -107,9 +105,11 @@ class RunFolder:
     ) -> None:
         """`save` into a folder for `result`. Then keep only the last `keep`, and the best."""
         folder = self.path / f"checkpoint_{result.get('training_iteration', 0):06d}"
-        save(folder)
-        with _writing(self.path):
-            (folder / _RESULT).write_text(json_text(result, indent=2) + "\n")
+        with _writing(self.path, CheckpointError):
+            folder.mkdir(exist_ok=True)
+            # First, so that no kill leaves a checkpoint without the score that keeps it.
+            _replace_json(folder / _RESULT, result)
+            save(folder)
             kept = {*self.checkpoints()[-keep:], self.best_checkpoint()}
             for old in set(self._numbered().values()) - kept:
                 (old / MANIFEST).unlink(missing_ok=True)  # First, so that half of one is none.
@@ -142,10 +142,10 @@ class RunFolder:
         if not log.exists() or (size := _bytes_up_to(log, iteration)) == log.stat().st_size:
             return
         table.path.unlink(missing_ok=True)
-        os.truncate(log, size)
         with log.open("rb") as lines:
-            for line in lines:
-                table(json.loads(line))
+            while lines.tell() < size:
+                table(json.loads(lines.readline()))
+        os.truncate(log, size)  # Last, so that after a kill all this is done again.
 
 
 def _bytes_up_to(log: Path, iteration: int) -> int:
@@ -173,9 +173,15 @@ def _json_object(path: Path) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
+def _replace_json(path: Path, value: Mapping[str, Any]) -> None:
+    draft = path.with_name(f"{path.name}.draft")
+    draft.write_text(json_text(value, indent=2) + "\n")
+    draft.replace(path)
+
+
 @contextlib.contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def _writing(folder: Path, failure: type[Exception] = ConfigError) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ConfigError(f"Cannot write to the folder {folder}: {error}.") from error
+        raise failure(f"Cannot write to the folder {folder}: {error}.") from error

@@ -1,6 +1,6 @@
 """What an algorithm's checkpoint holds beside its plan's state, and what can be made from that."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from flowrl.flow.node import resources_of, walk
 from flowrl.policies.actor_critic import ActorCriticPolicy
 from flowrl.policies.player import Player
 from flowrl.policies.policy import Policy
+from flowrl.workers.episodes import accommodating
 from flowrl.workers.policy_specs import as_spec
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def algorithm_state(algorithm: "Algorithm", unfinished: list[Any]) -> dict[str, 
         raise CheckpointError("The plan uses none of the workers that it was given to train.")
     return {
         "class": {"name": type(algorithm).__name__, "built_in": _is_built_in(type(algorithm))},
-        **recipe_of(_arguments_of(algorithm) | {"seed": workers.seed}),
+        **recipe_of(_arguments_of(algorithm)),
         "policies": {name: _policy_recipe(policy) for name, policy in workers.policies.items()},
         "workers": resources.index(workers),
         "last_result": without_code(algorithm.last_result, {}),
@@ -45,8 +46,13 @@ def algorithm_state(algorithm: "Algorithm", unfinished: list[Any]) -> dict[str, 
 
 def _arguments_of(algorithm: "Algorithm") -> dict[str, Any]:
     """With every setting, so that a later change of a default does not change a saved run."""
-    env = algorithm.workers.spec.env
-    return algorithm.config.to_dict() | algorithm.arguments | {"env": env.id or env.given}
+    workers = algorithm.workers
+    as_they_are_now = {
+        "env": workers.spec.env.id or workers.spec.env.given,
+        "seed": workers.seed,
+        "policy_mapping_fn": workers.team.mapping,
+    }
+    return algorithm.config.to_dict() | algorithm.arguments | as_they_are_now
 
 
 def _policy_recipe(policy: Policy) -> dict[str, Any]:
@@ -95,7 +101,25 @@ class Saved:
             arguments["sample_timeout_s"] = overrides.get("sample_timeout_s")
         if arguments["backend"] != "ray":
             arguments["resources_per_worker"] = overrides.get("resources_per_worker")
+        if callable(mapping := arguments["policy_mapping_fn"]):
+            arguments["policy_mapping_fn"] = self._to_first_policies(mapping)
         return arguments
+
+    def _to_first_policies(self, mapping: Callable[..., str]) -> Callable[..., str]:
+        """A policy that was added comes with the restore. Until then, its model stands in."""
+        models = {name: added["like"] for name, added in self._workers["team"]["joined"].items()}
+        if not models:
+            return mapping
+
+        def stand_in(agent_id: Any, episode: Any, worker: Any) -> str:
+            policy_id = accommodating(mapping)(agent_id=agent_id, episode=episode, worker=worker)
+            return models.get(policy_id, policy_id)
+
+        return stand_in
+
+    @property
+    def _workers(self) -> dict[str, Any]:
+        return self.plan["resources"][self.algorithm["workers"]]["state"]
 
     def player(self, policy_id: str, overrides: Mapping[str, Any]) -> Player:
         policy_id = self._known(policy_id)
@@ -106,10 +130,9 @@ class Saved:
         spaces = [space_from_state(recipe[name]) for name in ("observation_space", "action_space")]
         seed = self.algorithm["arguments"]["seed"]
         policy = spec.policy_class(spaces[0], spaces[1], settings, seed)
-        workers = self.plan["resources"][self.algorithm["workers"]]["state"]
-        policy.load_state_dict(workers["team"]["policies"][policy_id])
+        policy.load_state_dict(self._workers["team"]["policies"][policy_id])
         player = make_player(policy, seed)
-        player.behavior.timestep = workers["ledger"]["steps_sampled"]
+        player.behavior.timestep = self._workers["ledger"]["steps_sampled"]
         return player
 
     def _known(self, policy_id: str) -> str:

@@ -4,6 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -48,6 +49,37 @@ def test_the_custom_plan_is_saved_with_a_half_gathered_batch(runs):
     assert "SampleBatch" in repr(gathering)
 
 
+def policy_in(checkpoint):
+    state = read_checkpoint(checkpoint)
+    workers = state["plan"]["resources"][state["algorithm"]["workers"]]["state"]
+    return workers["team"]["policies"][fl.DEFAULT_POLICY_ID]
+
+
+def replays(policy):
+    """How often each of a policy's losses has run compiled."""
+    return [update["source"]["tracer"]["replays"] for update in policy["updates"]]
+
+
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_saves_fall_on_both_sides_of_the_switch_to_the_compiled_update(runs, name):
+    assert all(replays(policy_in(runs[name][1])))
+    outcome, folder = runs[f"{name}-compiles-later"]
+    assert not any(replays(policy_in(folder)))
+    assert all(replays(outcome["policies"][fl.DEFAULT_POLICY_ID]))
+
+
+def test_what_is_easily_lost_has_left_its_first_value_by_the_save(runs):
+    ppo, sac, q = (policy_in(runs[name][1]) for name in ("ppo", "sac", "simple-q"))
+    assert ppo["coefficients"]["kl_coeff"] > 0.25
+    assert ppo["updates"][0]["adam"]["count"] == 12 and q["updates"][0]["lr"] < 0.01
+    assert [value != 0 for name, value in sac["weights"].items() if "alpha" in name] == [True]
+    assert 0 < q["counts"]["updates_at_target_update"] < q["counts"]["num_updates"]
+    assert policy_in(runs["a2c"][1])["filter"]["moments"]["count"] >= 192
+    dqn = read_checkpoint(runs["dqn-processes"][1])["plan"]["resources"][1]["state"]
+    table = dqn["contents"]["tables"][fl.DEFAULT_POLICY_ID]
+    assert dqn["num_added"] > 100 and len(set(table["priorities"]["masses"])) > 10
+
+
 @pytest.mark.parametrize("name", ["ppo", "dqn-noisy", "sac-workers", "custom-plan"])
 def test_restore_takes_a_run_with_another_seed_to_the_checkpoint(runs, name):
     expected, folder = runs[name]
@@ -75,7 +107,6 @@ def test_each_of_several_policies_loads_alone(runs):
         fl.load_policy(folder, "rivals")
 
 
-@pytest.mark.filterwarnings("ignore::flowrl.errors.FlowWarning")
 @pytest.mark.parametrize("name", ["A3C", "IMPALA", "APPO", "ApexDQN"])
 def test_asynchronous_algorithms_keep_counters_weights_and_adam(name, tmp_path):
     batches = cases.Q if name == "ApexDQN" else {"train_batch_size": 20}
@@ -84,13 +115,16 @@ def test_asynchronous_algorithms_keep_counters_weights_and_adam(name, tmp_path):
         del settings["train_batch_size"]
     settings["min_sample_timesteps_per_reporting"] = 40
     with getattr(fl, name)(**settings) as algo:
-        before = algo.run({"counters/num_steps_trained": 40}, progress=False)
-        algo.save(tmp_path)
-    state = read_checkpoint(tmp_path)
-    saved = state["plan"]["resources"][state["algorithm"]["workers"]]["state"]["team"]["policies"]
-    assert saved[fl.DEFAULT_POLICY_ID]["counts"]["num_updates"] > 0
+        algo.run({"counters/num_steps_trained": 40}, progress=False)
+        with pytest.warns(fl.FlowWarning, match="the batches in flight"):
+            algo.save(tmp_path)
+        before = algo.train()
+        with warnings.catch_warnings(action="error"):
+            algo.save(tmp_path)
+    saved = policy_in(tmp_path)
+    assert saved["counts"]["num_updates"] > 0
     with fl.load(tmp_path) as algo:
-        np.testing.assert_equal(algo.get_policy().state_dict(), saved[fl.DEFAULT_POLICY_ID])
+        np.testing.assert_equal(algo.get_policy().state_dict(), saved)
         for counter in (fl.STEPS_SAMPLED_COUNTER, fl.STEPS_TRAINED_COUNTER):
             assert algo.plan.metrics.counters[counter] >= before["counters"][counter]
         after = algo.train()
