@@ -85,6 +85,7 @@ from flowrl.ops.train import TrainOneStep as TrainOneStep
 from flowrl.ops.train import UpdateTargetNetwork as UpdateTargetNetwork
 from flowrl.ops.train import train_one_step as train_one_step
 from flowrl.policies.actor_critic import ActorCriticPolicy as ActorCriticPolicy
+from flowrl.policies.export import export_onnx as export_onnx
 from flowrl.policies.policy import Policy as Policy
 from flowrl.replay.actor import ReplayActor as ReplayActor
 from flowrl.replay.buffer import ReplayBuffer as ReplayBuffer

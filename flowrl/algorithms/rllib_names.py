@@ -1,10 +1,10 @@
 """RLlib's settings in flowrl's terms: renamed, dropped when harmless, or refused with a reason."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, get_args
 
-from flowrl.algorithms.presets import PRESETS
-from flowrl.errors import ConfigError
+from flowrl.errors import ConfigError, FlowWarning
 from flowrl.settings import Settings
 
 _REPLAY = "replay_buffer_config."
@@ -16,6 +16,7 @@ RENAMED = {
     "num_env_runners": "num_workers",
     "num_envs_per_env_runner": "num_envs_per_worker",
     "sample_batch_size": "rollout_fragment_length",
+    "train_batch_size_per_learner": "train_batch_size",
     "minibatch_size": "sgd_minibatch_size",
     "num_epochs": "num_sgd_iter",
     "vf_share_layers": "model.vf_share_layers",
@@ -30,6 +31,7 @@ RENAMED = {
     "max_num_worker_restarts": "max_worker_restarts",
     "max_num_env_runner_restarts": "max_worker_restarts",
     "custom_resources_per_worker": "resources_per_worker",
+    "custom_resources_per_env_runner": "resources_per_worker",
     "max_sample_requests_in_flight_per_worker": "max_requests_in_flight_per_worker",
     "max_requests_in_flight_per_env_runner": "max_requests_in_flight_per_worker",
     "multiagent.policies": "policies",
@@ -58,6 +60,7 @@ IGNORED = {
     "create_env_on_driver",
     "disable_env_checking",
     "eager_tracing",
+    "enable_connectors",
     "evaluation_num_env_runners",
     "evaluation_num_workers",
     "evaluation_parallel_to_training",
@@ -69,6 +72,7 @@ IGNORED = {
     "num_cpus_per_worker",
     "remote_worker_envs",
     "simple_optimizer",
+    "validate_workers_after_construction",
     "multiagent.policy_map_capacity",
     "optimizer.debug",
     _REPLAY + "_enable_replay_buffer_api",
@@ -83,6 +87,7 @@ class Fixed(NamedTuple):
 
 
 _CPU_WORKERS = Fixed((0,), "workers act on the CPU, and only the learner takes device='cuda'")
+_MODEL = Fixed((), "model describes both the actor and the critics")
 FIXED = {
     "framework": Fixed(("torch",), "flowrl trains with torch only"),
     "num_gpus": Fixed((0,), "use device='cuda', and num_learners for several GPUs"),
@@ -111,9 +116,15 @@ FIXED = {
     "input": Fixed(("sampler",), "use ReadBatches and Mix in a plan"),
     "output": Fixed((None,), "use WriteBatches in a plan"),
     "hiddens": Fixed(([],), "list every layer in model.fcnet_hiddens"),
+    "entropy_coeff_schedule": Fixed((None,), "entropy_coeff is constant"),
+    "final_prioritized_replay_beta": Fixed((0.4,), "prioritized_replay_beta is constant"),
+    "exploration_config": Fixed(
+        ({}, {"type": "StochasticSampling"}),
+        "only the Q-learners take one; TD3 has exploration_noise, and the others sample",
+    ),
     "optimization": Fixed((), "one lr serves the actor, the critics and the temperature"),
-    "Q_model": Fixed((), "model describes both the actor and the critics"),
-    "policy_model": Fixed((), "model describes both the actor and the critics"),
+    **dict.fromkeys(["Q_model", "q_model_config", "policy_model", "policy_model_config"], _MODEL),
+    **dict.fromkeys(["actor_hiddens", "critic_hiddens"], _MODEL),
     "model.post_fcnet_hiddens": Fixed(([], None), "list every layer in model.fcnet_hiddens"),
     "model.free_log_std": Fixed((True,), "a Gaussian's deviation never depends on the state"),
     "model.use_attention": Fixed((False,), "use model.use_lstm or model.custom_model"),
@@ -128,30 +139,50 @@ _SECTIONS = ("model", "multiagent", "optimizer", "replay_buffer_config")
 
 
 def translate(settings: Mapping[str, Any], config_class: type[Settings]) -> dict[str, Any]:
-    """`settings` under the names of `config_class`. What neither library knows is left as it is.
-
-    Two spellings of one setting must agree, unless one of them came out of a preset.
-    """
+    """`settings` under the names of `config_class`. What neither library knows is left as it is."""
     known = set(_known_paths(config_class))
-    given: dict[str, tuple[str, Any]] = {}  # By our path: the user's spelling, and the value.
+    given: dict[str, _Given] = {}
+    refusals = []
     for spelling, original in _flattened(settings):
-        if (found := _translated(spelling, original, known)) is None:
-            continue
-        path, value = found
-        if path in given and given[path][1] != value:
-            if _is_from_a_preset(spelling, value):
-                continue
-            if not _is_from_a_preset(*given[path]):
-                raise ConfigError(
-                    f"{given[path][0]}={given[path][1]!r} and {spelling}={original!r} both set "
-                    f"{path}. Keep one of them."
-                )
-        given[path] = spelling, value
+        try:
+            if found := _translated(spelling, original, known):
+                path, value = found
+                new = _Given(spelling, value)
+                given[path] = _winner(path, given.get(path, new), new)
+        except ConfigError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise ConfigError("\n".join(refusals))
     return _nested({path: value for path, (_, value) in given.items()})
+
+
+class _Given(NamedTuple):
+    spelling: str
+    value: Any
+
+    def __str__(self) -> str:
+        return f"{self.spelling}={self.value!r}"
+
+
+def _winner(path: str, first: _Given, second: _Given) -> _Given:
+    """Presets and saved settings use our names, so one of RLlib's is the user's later word."""
+    if first is second or first.value == second.value:
+        return first
+    if path not in (first.spelling, second.spelling):
+        raise ConfigError(f"{first} and {second} both set {path}. Keep one of them.")
+    ours, theirs = (first, second) if first.spelling == path else (second, first)
+    warnings.warn(f"{theirs} takes the place of {ours}.", FlowWarning, stacklevel=5)
+    return theirs
 
 
 def _translated(path: str, value: Any, known: set[str]) -> tuple[str, Any] | None:
     """Our path and value for one of RLlib's, or None if it can be dropped."""
+    if path == "lr" and isinstance(value, list) and "lr_schedule" in known:
+        return "lr_schedule", value
+    if path == "model.conv_filters" and isinstance(value, list):
+        return path, list(map(_with_square_kernel, value))
+    if path == "model.fcnet_activation" and value == "swish":
+        return path, "silu"
     if path in known:
         return path, value
     if path in IGNORED or (path in ("multiagent", "optimizer") and not value):
@@ -169,6 +200,14 @@ def _translated(path: str, value: Any, known: set[str]) -> tuple[str, Any] | Non
     if value in FIXED[ours].harmless:
         return None
     raise ConfigError(f"RLlib's {path}={value!r} is not supported: {FIXED[ours].advice}.")
+
+
+def _with_square_kernel(layer: Any) -> Any:
+    """RLlib writes a kernel as its height and width."""
+    match layer:
+        case [channels, [height, width], stride] if height == width:
+            return [channels, height, stride]
+    return layer
 
 
 def _flattened(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -201,12 +240,3 @@ def _known_paths(config_class: type[Settings]) -> Iterator[str]:
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Settings):
                 yield from (f"{name}.{inner}" for inner in kind.names())
-
-
-def _is_from_a_preset(path: str, value: Any) -> bool:
-    """Copying a preset keeps its very number objects, which tells them from a user's own."""
-    return any(
-        path == preset_path and value is preset_value
-        for settings in PRESETS.values()
-        for preset_path, preset_value in _flattened(settings)
-    )

@@ -1,7 +1,6 @@
 """From a command's arguments to an algorithm's: the preset, then the file, then the flags."""
 
 import os
-import sys
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +11,9 @@ from flowrl.algorithms.registry import algorithm_class, canonical_name
 from flowrl.algorithms.rllib_names import translate
 from flowrl.algorithms.run_folder import RunFolder
 from flowrl.cli.experiment import Experiment, parse_settings, read_experiment
+from flowrl.cli.user_code import importable_env
 from flowrl.errors import ConfigError
 from flowrl.settings import overlay
-
-_ARGUMENTS_THAT_ARE_CODE = ("policy", "execution_plan")
 
 
 def experiment_of(arguments: Namespace) -> Experiment:
@@ -27,7 +25,8 @@ def experiment_of(arguments: Namespace) -> Experiment:
             "--config file."
         )
     env = arguments.env or experiment.env
-    return replace(experiment, algorithm=canonical_name(algorithm), env=env and importable(env))
+    name = canonical_name(algorithm)
+    return replace(experiment, algorithm=name, env=env and importable_env(env))
 
 
 def uses_preset(arguments: Namespace, experiment: Experiment) -> bool:
@@ -36,20 +35,25 @@ def uses_preset(arguments: Namespace, experiment: Experiment) -> bool:
 
 def settings_of(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:
     algorithm, env = str(experiment.algorithm), str(experiment.env)
-    layers = (experiment.config, overrides_of(arguments))
+    config_class = algorithm_class(algorithm).config_class
     settings = preset(algorithm, env) if uses_preset(arguments, experiment) else {}
-    for layer in layers:
-        settings = overlay(
-            settings, _decisive(translate(layer, algorithm_class(algorithm).config_class))
+    for layer in (experiment.config, overrides_of(arguments)):
+        layer = translate(layer, config_class)
+        if layer.get("lr_schedule"):
+            settings.pop("lr", None)
+        settings = overlay(settings, _decisive(layer))
+    if "config" in settings:
+        raise ConfigError(
+            "config is not a setting. Name each setting without it: lr, not config.lr."
         )
-    for name in settings.keys() & {"env", "config", *_ARGUMENTS_THAT_ARE_CODE}:
-        raise ConfigError(f"{name} cannot be given as a setting on the command line.")
     return settings
 
 
 def overrides_of(arguments: Namespace) -> dict[str, Any]:
     """What `--set` and the flags that stand for settings ask for."""
     settings = parse_settings(arguments.set)
+    if "env" in settings:
+        raise ConfigError("env is not a setting. It follows the algorithm, or --env when loading.")
     if getattr(arguments, "seed", None) is not None:
         settings["seed"] = arguments.seed
     if address := getattr(arguments, "ray_address", None):
@@ -63,7 +67,7 @@ def loading_overrides(arguments: Namespace) -> dict[str, Any]:
     """What to load the checkpoint in `arguments.directory` with."""
     overrides = _decisive(overrides_of(arguments))
     if arguments.env:
-        return overrides | {"env": importable(arguments.env)}
+        return overrides | {"env": importable_env(arguments.env)}
     run = run_of(arguments.directory)
     if run is not None and ((env := run.options().get("env")) is None or ":" in env):
         raise ConfigError(
@@ -78,13 +82,6 @@ def run_of(directory: Path) -> RunFolder | None:
     is_numbered = directory.resolve().name.startswith("checkpoint_")
     candidates = [directory, directory.resolve().parent] if is_numbered else [directory]
     return next((run for run in map(RunFolder, candidates) if run.exists()), None)
-
-
-def importable(env: str) -> str:
-    """Let `module:MyEnv` be found in the current directory. Workers inherit the path."""
-    if ":" in env and os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    return env
 
 
 def _decisive(layer: dict[str, Any]) -> dict[str, Any]:

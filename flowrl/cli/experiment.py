@@ -1,8 +1,8 @@
 """What to train: from an experiment file, or from `KEY=VALUE` arguments."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,13 @@ from flowrl.cli.documents import MAX_DEPTH, parse_value, read_document
 from flowrl.errors import ConfigError, did_you_mean, require_count
 
 _KEYS = ("algorithm", "env", "stop", "config")
-_SECTIONS = ("model", "multiagent", "optimizer")  # And every name that ends in _config.
+_SECTIONS = ("model", "multiagent", "optimizer", "ranked_rewards")  # And every *_config.
 _RLLIB_STOPS = {
     "sampler_results/episode_reward_mean": "episode_reward_mean",
     "env_runners/episode_reward_mean": "episode_reward_mean",
     "env_runners/episode_return_mean": "episode_reward_mean",
+    "evaluation/sampler_results/episode_reward_mean": "evaluation/episode_reward_mean",
+    "evaluation/env_runners/episode_return_mean": "evaluation/episode_reward_mean",
     "num_env_steps_sampled": "timesteps_total",
     "num_env_steps_sampled_lifetime": "timesteps_total",
 }
@@ -140,7 +142,7 @@ def _stop_from(entries: dict[str, Any]) -> dict[str, float]:
     stop = {}
     for key, given in entries.items():
         limit = parse_value(given, f"stop {key}") if isinstance(given, str) else given
-        if isinstance(limit, bool) or not isinstance(limit, int | float) or math.isnan(limit):
-            raise ConfigError(f"To stop at {key}, give a number, not {given!r:.80}.")
+        if isinstance(limit, bool) or not isinstance(limit, int | float) or not isfinite(limit):
+            raise ConfigError(f"To stop at {key}, give a finite number, not {given!r:.80}.")
         stop[_RLLIB_STOPS.get(key, key)] = limit
     return stop

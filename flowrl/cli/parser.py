@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -28,7 +29,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         add_arguments(command)
     name, *rest = argv or ["--help"]
     if name in commands.choices:
-        return commands.choices[name].parse_intermixed_args(_one_flag_each(rest))
+        return _parse_command(commands.choices[name], rest)
     if not name.startswith("-"):
         known = list(commands.choices)
         parser.exit(
@@ -39,15 +40,34 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args([name, *rest])
 
 
+def _parse_command(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    arguments, unknown = parser.parse_known_intermixed_args(_one_flag_each(argv))
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        hint = did_you_mean(flag, re.findall(r"--[\w-]+", parser.format_usage()))
+        if "set" in arguments and (flag.startswith("--") or flag != unknown[0]):
+            hint += f" A setting is given as --set {flag.lstrip('-').replace('-', '_')}=VALUE."
+        parser.exit(2, f"flowrl: error: `{parser.prog}` does not take {unknown[0]!r}.{hint}\n")
+    return arguments
+
+
 def _one_flag_each(argv: Sequence[str]) -> list[str]:
     """`--set a=1 b=2` as `--set a=1 --set b=2`. With nargs, it would swallow the algorithm too."""
     spelled: list[str] = []
     for word in argv:
         follows_assignment = len(spelled) > 1 and spelled[-2] in _ASSIGNING_FLAGS
-        if follows_assignment and "=" in word and not word.startswith("-"):
-            spelled.append(spelled[-2])
-        spelled.append(word)
+        is_value = follows_assignment and not word.startswith("--")
+        if is_value and _is_unclosed(spelled[-1]):  # The shell splits [64, 64] at its space.
+            spelled[-1] += f" {word}"
+        elif is_value and "=" in word:
+            spelled += [spelled[-2], word]
+        else:
+            spelled.append(word)
     return spelled
+
+
+def _is_unclosed(text: str) -> bool:
+    return sum(map(text.count, "[{")) > sum(map(text.count, "]}"))
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +88,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     _add_env(parser)
     _add_set(parser)
     parser.add_argument("--episodes", type=_whole, default=20, metavar="N", help="default: 20")
+    parser.add_argument("--seed", type=_whole, metavar="N", help="default: the run's own")
     parser.add_argument("--explore", action="store_true", help="act as in training")
     _add_path(parser, "--record", "FILE", "film the first episode, as .gif or .mp4")
 
@@ -84,6 +105,7 @@ def _plot(parser: argparse.ArgumentParser) -> None:
 def _export(parser: argparse.ArgumentParser) -> None:
     _add_checkpoint(parser)
     _add_path(parser, "file", "FILE", "such as policy.onnx")
+    _add_set(parser)
     parser.add_argument("--policy", metavar="ID", help="which one, if the run has several")
 
 
@@ -114,11 +136,13 @@ def _add_running(parser: argparse.ArgumentParser, out: str) -> None:
 def _add_checkpoint(parser: argparse.ArgumentParser, offers_best: bool = True) -> None:
     _add_path(parser, "directory", "DIR", "a run folder, or one checkpoint")
     if offers_best:
-        parser.add_argument("--best", action="store_true", help="not the latest checkpoint")
+        parser.add_argument("--best", action="store_true", help="the best checkpoint, not the last")
 
 
 def _add_env(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--env", help="module:MyEnv again, as a checkpoint imports no code")
+    parser.add_argument(
+        "--env", metavar="ENV", help="module:MyEnv again, as a checkpoint imports no code"
+    )
 
 
 def _add_set(parser: argparse.ArgumentParser) -> None:
@@ -155,5 +179,5 @@ _COMMANDS = (
     ("export", ("trained", "export"), "Write a trained policy as ONNX.", _export),
     ("plot", ("showing", "plot"), "Draw learning curves, with a band across seeds.", _plot),
     ("plan", ("showing", "plan"), "Show an algorithm's plan, starting no process.", _plan),
-    ("list", ("showing", "list_all"), "List the algorithms and their presets.", lambda _: None),
+    ("list", ("listing", "list_all"), "List the algorithms and their presets.", lambda _: None),
 )

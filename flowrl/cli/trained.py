@@ -13,10 +13,9 @@ from flowrl.algorithms.checkpoints import load_policy
 from flowrl.algorithms.run_folder import RunFolder
 from flowrl.cli import choices
 from flowrl.cli.failures import writing
+from flowrl.cli.user_code import explaining_missing_code, with_code
 from flowrl.data.batch import DEFAULT_POLICY_ID
-from flowrl.envs.atari import is_pixel_game
 from flowrl.envs.maker import EnvMaker
-from flowrl.envs.registry import find_env
 from flowrl.errors import ConfigError, FlowWarning
 from flowrl.policies.export import export_onnx
 from flowrl.reporting.video import Camera
@@ -26,12 +25,16 @@ _ALONE = {"num_workers": 0, "backend": "inline", "num_learners": 1, "device": "c
 
 
 def evaluate(arguments: Namespace) -> None:
-    checkpoint = _checkpoint(arguments)
     camera = arguments.record and Camera(arguments.record)
-    settings = _ALONE | {"callbacks": camera} | choices.loading_overrides(arguments)
-    with warnings.catch_warnings(action="ignore", category=FlowWarning):  # They concern training.
-        algorithm = Algorithm.load(checkpoint, **settings)
+    settings = _ALONE | with_code(choices.loading_overrides(arguments))
+    if camera and "callbacks" in settings:
+        raise ConfigError("--record films through callbacks of its own, and cannot run yours too.")
     overrides = {"explore": True} if arguments.explore else {}
+    if "seed" in settings:
+        overrides["seed"] = settings.pop("seed")
+    # The warnings of a load are about going on with training.
+    with explaining_missing_code(), warnings.catch_warnings(action="ignore", category=FlowWarning):
+        algorithm = Algorithm.load(_checkpoint(arguments), **{"callbacks": camera} | settings)
     with algorithm, contextlib.ExitStack() as stack:
         if camera:
             overrides |= _rendering(algorithm.workers.spec.env)
@@ -42,7 +45,10 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    player = load_policy(_checkpoint(arguments), arguments.policy or DEFAULT_POLICY_ID)
+    settings = with_code(choices.overrides_of(arguments))
+    policy_id = arguments.policy or DEFAULT_POLICY_ID
+    with explaining_missing_code():
+        player = load_policy(_checkpoint(arguments), policy_id, **settings)
     with writing(arguments.file):
         export_onnx(player.policy, arguments.file)
 
@@ -57,10 +63,13 @@ def _checkpoint(arguments: Namespace) -> Path:
 
 def _rendering(env: EnvMaker) -> dict[str, Any]:
     """The overrides that make an evaluation fit to be filmed."""
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Or pygame looks for a sound card, loudly.
-    source = find_env(env.given)
-    is_atari = not callable(source) and is_pixel_game(source, env.env_config)
-    env_config = {} if is_atari else {"render_mode": "rgb_array"}
+    for driver in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):  # Or pygame looks for devices, loudly.
+        os.environ.setdefault(driver, "dummy")
+    env_config = {"render_mode": "rgb_array"}
+    try:
+        EnvMaker(env.given, env.env_config | env_config)
+    except ConfigError:  # It takes no render_mode, but may draw all the same.
+        env_config = {}
     return {"num_envs_per_worker": 1, "env_config": env_config}
 
 

@@ -17,8 +17,9 @@ from flowrl.algorithms.stopping import StopRule
 from flowrl.cli import choices
 from flowrl.cli.experiment import parse_stop
 from flowrl.cli.failures import RunFailure
+from flowrl.cli.user_code import explaining_missing_code, named_code, with_code
 from flowrl.envs.registry import find_env
-from flowrl.errors import CheckpointError, ConfigError
+from flowrl.errors import CheckpointError, ConfigError, DataError, WorkerError
 from flowrl.reporting.loggers import TensorBoardLogger
 from flowrl.reporting.prometheus import PrometheusLogger
 
@@ -31,7 +32,8 @@ def train(arguments: Namespace) -> None:
     name, env = str(experiment.algorithm), experiment.env
     if env is None:
         raise ConfigError(
-            f"Name an env, as in `flowrl train {name} CartPole-v1`, or as `env` in the --config file."
+            f"Name an env, as in `flowrl train {name} CartPole-v1`, or as `env` in the --config "
+            "file."
         )
     is_tuned = choices.uses_preset(arguments, experiment)
     stop = (
@@ -41,25 +43,43 @@ def train(arguments: Namespace) -> None:
         or _solved(env)
     )
     settings = choices.settings_of(arguments, experiment)
-    with algorithm_class(name)(env, **settings) as algorithm:
+    if arguments.out and RunFolder(arguments.out).checkpoints():
+        raise ConfigError(
+            f"{arguments.out} already holds a run, which is never overwritten. Choose another "
+            f"--out, or go on with: {_command('resume', arguments.out, [])}"
+        )
+    with algorithm_class(name)(env, **with_code(settings)) as algorithm:
+        _require_work_for_ray(algorithm, arguments)
         if is_tuned:
             print(f"Using the preset for {name} on {env} (--no-preset leaves it out).")
+        options = {"checkpoint_every": experiment.checkpoint_every}
         with _folder(arguments.out, f"{name}_{env}") as out:
-            _run(algorithm, arguments, stop, out, {"checkpoint_every": experiment.checkpoint_every})
+            _run(algorithm, arguments, stop, out, options, _code_flags(env, settings))
 
 
 def resume(arguments: Namespace) -> None:
     run = choices.run_of(arguments.directory)
     options = run.options() if run else {}
     stop = parse_stop(arguments.stop) or options.get("stop") or {}
-    with Algorithm.load(arguments.directory, **choices.loading_overrides(arguments)) as algorithm:
-        if algorithm.last_result and StopRule(stop).is_met(algorithm.last_result):
-            print(f"The run has already reached {_spelled(stop)}. Give a new --stop to go on.")
+    overrides = choices.loading_overrides(arguments)
+    with explaining_missing_code():
+        algorithm = Algorithm.load(arguments.directory, **with_code(overrides))
+    with algorithm:
+        _require_work_for_ray(algorithm, arguments)
+        standing = StopRule(stop).standing(algorithm.last_result)
+        if reached := {key: limit for key, (value, limit) in standing.items() if value >= limit}:
+            print(f"The run has already reached {_spelled(reached)}. Give a new --stop to go on.")
             return
         print(f"Resuming after iteration {algorithm.iteration}.")
-        stem = f"{type(algorithm).__name__.lower()}_{algorithm.workers.spec.env.name}"
+        env = algorithm.workers.spec.env.given
+        stem = f"{type(algorithm).__name__.lower()}_{env}"
         with _folder(arguments.out or (run and run.path), stem) as out:
-            _run(algorithm, arguments, stop, out, options)
+            _run(algorithm, arguments, stop, out, options, _code_flags(env, overrides))
+
+
+def _require_work_for_ray(algorithm: Algorithm, arguments: Namespace) -> None:
+    if arguments.ray_address and not algorithm.config.num_workers:
+        raise ConfigError("--ray-address needs workers to put there: add --set num_workers=2.")
 
 
 def _solved(env: str) -> dict[str, float]:
@@ -87,6 +107,7 @@ def _run(
     stop: Mapping[str, float],
     out: Path,
     defaults: Mapping[str, Any],
+    code_flags: list[str],
 ) -> None:
     options = {
         name: value
@@ -94,16 +115,22 @@ def _run(
         for name in _CHECKPOINT_OPTIONS
         if (value := source.get(name)) is not None
     }
+    cluster = ["--ray-address", arguments.ray_address] if arguments.ray_address else []
+    go_on = _command("resume", out, [*code_flags, *cluster])
     with _loggers(arguments, out) as loggers:
         print(f"Training until {_spelled(stop)}. Results go to {out}", flush=True)
         try:
             algorithm.run(stop, out=out, loggers=loggers, **options)
         except KeyboardInterrupt:
-            _say_how_to_resume(algorithm, arguments, out)
+            if saved := RunFolder(out).checkpoints():
+                print(f"Interrupted. Saved {saved[-1]}. To go on:\n  {go_on}", file=sys.stderr)
             raise
-        except CheckpointError as error:
-            raise RunFailure(str(error)) from error
-    print(f"Done. To see it play: {_command('evaluate', algorithm, out)}")
+        except (CheckpointError, DataError, WorkerError) as error:
+            failure = RunFailure("\n".join([str(error), *getattr(error, "__notes__", ())]))
+            if saved := RunFolder(out).checkpoints():
+                failure.add_note(f"To go on from {saved[-1]}:\n  {go_on}")
+            raise failure from error
+    print(f"Done. To score it: {_command('evaluate', out, code_flags)}")
 
 
 @contextlib.contextmanager
@@ -117,17 +144,17 @@ def _loggers(arguments: Namespace, out: Path) -> Iterator[list[Any]]:
         yield [*loggers, server]
 
 
-def _say_how_to_resume(algorithm: Algorithm, arguments: Namespace, out: Path) -> None:
-    if checkpoints := RunFolder(out).checkpoints():
-        cluster = ["--ray-address", arguments.ray_address] if arguments.ray_address else []
-        command = _command("resume", algorithm, out, *cluster)
-        print(f"Interrupted. Saved {checkpoints[-1]}. To go on:\n  {command}", file=sys.stderr)
+def _code_flags(env: str, settings: Mapping[str, Any]) -> list[str]:
+    """What a later command must name again, as a checkpoint imports no code."""
+    flags = ["--env", env] if ":" in env else []
+    for key, name in named_code(settings).items():
+        flags += ["--set", f"{key}={name}"]
+    return flags
 
 
-def _command(name: str, algorithm: Algorithm, out: Path, *more: str) -> str:
-    env = algorithm.workers.spec.env.given
+def _command(name: str, out: Path, flags: list[str]) -> str:
     folder = f"./{out}" if str(out).startswith("-") else str(out)
-    return shlex.join(["flowrl", name, folder, *(["--env", env] if ":" in env else []), *more])
+    return shlex.join(["flowrl", name, folder, *flags])
 
 
 def _spelled(stop: Mapping[str, float]) -> str:

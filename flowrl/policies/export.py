@@ -39,6 +39,11 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str]) -> Path:
     if not isinstance(policy, Policy):
         raise ConfigError(f"export_onnx takes a policy, such as algo.get_policy(): {policy!r}.")
     greedy = _GreedyPolicy(policy).eval()
+    if not greedy.behavior.act.__module__.startswith("flowrl."):
+        raise ConfigError(
+            f"{type(greedy.behavior).__name__} picks actions by code of its own, which cannot be "
+            "exported. Export policy.model with torch.onnx.export."
+        )
     inputs = greedy.example_inputs()
     batch = torch.export.Dim("batch")
     try:

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowrl.errors import ConfigError, did_you_mean, import_extra
+from flowrl.errors import ConfigError, FlowWarning, did_you_mean, import_extra
 from flowrl.reporting.loggers import flatten
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def plot(
     x: str = "timesteps_total",
     y: str = "episode_reward_mean",
 ) -> "Figure":
-    """A figure of `y` against `x`, also saved to `path` if given. Nested keys take slashes.
+    """A figure of `y` against `x`, also saved to `path` if given. Keys nest by / or dots.
 
     A run is a run folder, a JSON Lines file or a list of results. `runs` is one, a list of them, a
     folder of run folders, or a dict from a label to any of those. Runs under one label, or else
@@ -53,8 +54,8 @@ def plot(
         title, groups = _grouped(list(_runs_in(runs)))
     if not (groups and all(groups.values())):
         raise ConfigError("There are no results to plot.")
-    curves = {label: [_points(run, x, y) for run in group] for label, group in groups.items()}
-    figure = _figure(curves, title, x, y)
+    x, y = (_key(name, groups) for name in (x, y))
+    figure = _figure(_curves(groups, x, y), title, x, y)
     if path is not None:
         _save(figure, Path(path).expanduser())
     return figure
@@ -139,17 +140,43 @@ def _label(run: _Run, setups: list[dict[str, Any]], names_env: bool) -> str:
     return ", ".join([f"{algorithm} on {env}" if names_env else algorithm, *differences])
 
 
+def _key(name: str, groups: dict[str, list[_Run]]) -> str:
+    """The flat key that `name` stands for, in any of the runs."""
+    keys = {key for runs in groups.values() for run in runs for row in run.results for key in row}
+    if name in keys or not keys:
+        return name
+    for key in sorted(keys):
+        if key.replace("/", ".") == name:
+            return key
+    nested = sorted(key for key in keys if name in key.split("/"))
+    hint = f" There is {', '.join(nested[:8])}." if nested else did_you_mean(name, keys)
+    raise ConfigError(f"No result has a figure named {name!r}.{hint}")
+
+
+def _curves(groups: dict[str, list[_Run]], x: str, y: str) -> dict[str, list[np.ndarray]]:
+    """One run that has only just begun, or that failed, does not keep the others from view."""
+    curves: dict[str, list[np.ndarray]] = {}
+    blank = []
+    for label, runs in groups.items():
+        for run in runs:
+            if (points := _points(run, x, y)).size:
+                curves.setdefault(label, []).append(points)
+            else:
+                blank.append(run.name)
+    problem = f"No result of {', '.join(blank)} has a number for both {x} and {y} yet."
+    if not curves:
+        raise ConfigError(problem)
+    if blank:
+        warnings.warn(f"{problem} The plot leaves that out.", FlowWarning, stacklevel=3)
+    return curves
+
+
 def _points(run: _Run, x: str, y: str) -> np.ndarray:
     """[2, points], in the order of `x`."""
-    keys = {key for result in run.results for key in result}
-    for key in {x, y} - keys:
-        raise ConfigError(f"No result of {run.name} has {key!r}.{did_you_mean(key, keys)}")
     pairs = [(result.get(x), result.get(y)) for result in run.results]
     numbers = [pair for pair in pairs if all(isinstance(value, Real) for value in pair)]
     points = np.array(numbers, float).reshape(-1, 2)
     points = points[np.isfinite(points).all(axis=1)]
-    if not len(points):
-        raise ConfigError(f"No result of {run.name} has a number for both {x} and {y} yet.")
     return points[points[:, 0].argsort(kind="stable")].T
 
 

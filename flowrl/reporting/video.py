@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from flowrl.errors import ConfigError, FlowWarning, import_extra
 from flowrl.workers.episodes import Callbacks, Episode
@@ -37,15 +38,21 @@ class Camera(Callbacks):
         self.on_episode_step(episode=episode, env=env, worker=worker, env_index=env_index)
 
     def on_episode_step(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        """A picture waits one step: that after the last may show the next episode already."""
         if env_index == 0 and not self._is_over:
-            if self._held is not None:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._film.write(*self._held)
+            self._write_held()
             self._held = _picture_of(env, episode)
 
     def on_episode_end(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        self._is_over |= env_index == 0
+        if env_index == 0 and not self._is_over:
+            self._is_over = True
+            if not isinstance(env, VectorEnv):
+                self._write_held()
+
+    def _write_held(self) -> None:
+        """A picture waits one step: a vector env's last one may show its next episode already."""
+        if self._held is not None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._film.write(*self._held)
 
     def __enter__(self) -> Self:
         return self

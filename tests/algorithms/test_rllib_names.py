@@ -56,17 +56,30 @@ def test_a_setting_that_would_change_training_is_refused_with_the_way_out(settin
         translate(settings, SIMPLE_Q)
 
 
-def test_two_spellings_must_agree():
-    assert translate({"lambda": 0.5, "lambda_": 0.5}, PPO) == {"lambda_": 0.5}
-    with pytest.raises(fl.ConfigError, match=r"lambda=0\.5 and lambda_=0\.8"):
-        translate({"lambda": 0.5, "lambda_": 0.8}, PPO)
+def test_every_refusal_is_given_at_once():
+    with pytest.raises(fl.ConfigError, match=r"torch only\.\n.*never clipped"):
+        translate({"framework": "tf", "lr": 1.0, "vf_clip_param": 10.0}, PPO)
 
 
-def test_rllibs_spelling_overrides_a_preset():
-    preset = fl.preset("ppo", "CartPole-v1")
-    assert "num_sgd_iter" in preset
-    assert translate({**preset, "num_epochs": 123}, PPO)["num_sgd_iter"] == 123
-    assert translate({"num_epochs": 123, **preset}, PPO)["num_sgd_iter"] == 123
+def test_values_in_rllibs_form_are_converted():
+    model = {"conv_filters": [[16, [4, 4], 2], [32, 3, 1]], "fcnet_activation": "swish"}
+    assert translate({"model": model, "lr": [[0, 0.1], [9, 0.0]]}, PPO) == {
+        "model": {"conv_filters": [[16, 4, 2], [32, 3, 1]], "fcnet_activation": "silu"},
+        "lr_schedule": [[0, 0.1], [9, 0.0]],
+    }
+
+
+def test_two_of_rllibs_spellings_must_agree():
+    assert translate({"num_env_runners": 2, "num_rollout_workers": 2}, PPO) == {"num_workers": 2}
+    with pytest.raises(fl.ConfigError, match="num_env_runners=2 and num_rollout_workers=3"):
+        translate({"num_env_runners": 2, "num_rollout_workers": 3}, PPO)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rllibs_spelling_overrides_a_presets_with_a_warning(order):
+    settings = dict([("num_sgd_iter", 8), ("num_epochs", 3)][::order])
+    with pytest.warns(fl.FlowWarning, match="num_epochs=3 takes the place of num_sgd_iter=8"):
+        assert translate(settings, PPO) == {"num_sgd_iter": 3}
 
 
 def test_a_config_class_keeps_its_own_names_and_unknown_ones_stay():
