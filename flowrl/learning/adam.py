@@ -1,4 +1,4 @@
-"""Gradient clipping and Adam over flat weights, as one fused kernel."""
+"""Gradient clipping and Adam over flat weights."""
 
 import math
 from collections.abc import Mapping
@@ -15,6 +15,9 @@ from flowrl.learning.weights import FlatWeights
 # slows arithmetic many times over. This often, those on their way are set to zero.
 _FLUSH_INTERVAL = 128
 _NEGLIGIBLE = 1e-25, 1e-32
+
+_BETA1, _BETA2 = 0.9, 0.999
+_SMALL = 1 << 14  # Weights up to which a dozen calls of numpy take less than one of torch.
 
 
 class FlatAdam:
@@ -43,8 +46,11 @@ class FlatAdam:
             [],
             [self._steps] * len(spans),
         )
+        self._is_small = len(spans) == 1 and sum(sizes) <= _SMALL
         if self.gradient.is_cpu:
-            self._gradient_array, self._steps_array = self.gradient.numpy(), self._steps.numpy()
+            self._gradient_array = self.gradient.numpy()
+            scratch = torch.empty_like(self.gradient)
+            self._arrays = [flat.numpy() for flat in (*self._moments, self._spans[0], scratch)]
         # A forward pass writes running statistics, which a refused step has to take back.
         self._buffers = weights.data[sum(p.numel() for p in weights.module.parameters()) :]
         self._has_buffers = len(self._buffers) > 0
@@ -72,9 +78,9 @@ class FlatAdam:
             return norm, False
         if self._grad_clip is not None and (scale := self._grad_clip / (norm + 1e-6)) < 1:
             self._gradient_array *= scale
-        self._steps_array[()] = self.count + 1
         with self._weights.lock:
-            self._move(lr)
+            (self._move_by_numpy if self._is_small else self._move)(lr)
+            self._count_step()
         self.begin()
         return norm, True
 
@@ -87,26 +93,46 @@ class FlatAdam:
         healthy = self._healthy = (norm + loss).isfinite() & self._healthy
         if self._grad_clip is not None:
             self.gradient.mul_((self._grad_clip / (norm + 1e-6)).clamp_(max=1.0))
-        self._steps.fill_(self.count + 1)
         written = [(tensor, tensor.clone()) for tensor in (*self._spans, self._moments)]
         with self._weights.lock:
             self._move(lr)
+            self._count_step()
             for tensor, before in (*written, (self._buffers, self._good_buffers)):
                 torch.where(healthy, tensor, before, out=tensor)
         self._good_buffers.copy_(self._buffers)
         return norm
 
     def _move(self, lr: float) -> None:
+        self._steps.fill_(self.count + 1)
         torch._fused_adam_(
             *self._operands,  # type: ignore[arg-type]
             lr=lr,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=_BETA1,
+            beta2=_BETA2,
             weight_decay=0.0,
             eps=self._epsilon,
             amsgrad=False,
             maximize=False,
         )
+
+    def _move_by_numpy(self, lr: float) -> None:
+        mean, square, weights, step = self._arrays
+        gradient, count = self._gradient_array, self.count + 1
+        np.subtract(gradient, mean, step)
+        step *= 1 - _BETA1
+        mean += step
+        np.multiply(gradient, gradient, step)
+        step *= 1 - _BETA2
+        square *= _BETA2
+        square += step
+        unbiased = math.sqrt(1 - _BETA2**count)
+        np.sqrt(square, step)
+        step += self._epsilon * unbiased
+        np.divide(mean, step, step)
+        step *= lr * unbiased / (1 - _BETA1**count)
+        weights -= step
+
+    def _count_step(self) -> None:
         self._weights.version += 1
         self.count += 1
         if self.count % _FLUSH_INTERVAL == 0:

@@ -1,6 +1,7 @@
 """Numpy columns as the tensors that a loss reads, converted only when it reads them."""
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,6 +40,11 @@ class Minibatch(MutableMapping[str, Tensor]):
                 )
             self._tensors[name] = self.cut(name)
         return self._tensors[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name in self:  # The inherited `get` would word a whole error, and then drop it.
+            return self[name]
+        return default
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors or (name in self.columns and name not in self._deleted)

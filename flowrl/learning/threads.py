@@ -15,9 +15,11 @@ _users_own: list[int] = []
 
 
 class ThreadLimit:
-    """Holds this process to `threads` threads for torch and BLAS, until released or collected.
+    """Holds this process to `threads` threads for torch, until released or collected.
 
-    The newest open limit applies. After the last one, the user's own settings come back.
+    Numpy's BLAS gets one: it is given only small work, and its idle threads would spin on the
+    cores that torch's need. The newest open limit applies. After the last one, the user's own
+    settings come back.
     """
 
     def __init__(self, threads: int) -> None:
@@ -44,7 +46,7 @@ def _release(token: object) -> None:
 
 def _apply() -> None:
     limits = list(_open_limits.values())
-    for_torch, *for_blas = [limits[-1]] * len(_users_own) if limits else _users_own
+    for_torch, *for_blas = [limits[-1], *[1] * len(_blas())] if limits else _users_own
     torch.set_num_threads(for_torch)
     for library, threads in zip(_blas(), for_blas, strict=True):
         library.set_num_threads(threads)

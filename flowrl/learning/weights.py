@@ -50,6 +50,7 @@ class FlatWeights:
 
     def _adopt(self, data: Tensor) -> None:
         self.data = data
+        self._array = data.numpy() if data.is_cpu else None
         self.lock = threading.Lock()
         self.version = 0
         for name, tensor in _tensors_of(self.module).items():
@@ -68,15 +69,15 @@ class FlatWeights:
     def numpy(self) -> np.ndarray:
         """A copy of the flat weights."""
         with self.lock:
-            return self.data.to("cpu", copy=True).numpy()
+            return self.data.cpu().numpy() if self._array is None else self._array.copy()
 
     def load(self, flat: np.ndarray) -> None:
         """Overwrite the weights with a flat array of the same layout."""
         self._check_size(flat)
         with self.lock:
             self.version += 1
-            if self.data.is_cpu:
-                self.data.numpy()[:] = flat
+            if self._array is not None:
+                self._array[:] = flat
             else:
                 self.data.copy_(torch.tensor(flat, dtype=torch.float32))
 

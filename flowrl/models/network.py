@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from flowrl.data.observations import ObservationCodec
+from flowrl.models import perceptron
 from flowrl.models.config import ModelConfig
-from flowrl.models.encoders import Pictures, make_encoder
+from flowrl.models.encoders import Pictures, make_encoder, require_room_to_train
 from flowrl.models.recurrence import Memory, Recurrence
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -59,17 +60,15 @@ class Network(nn.Module):
         self.encoder, features = make_encoder(observations, config)
         widths = [features + extra_inputs, *config.fcnet_hiddens]
         shapes = list(zip(widths, config.fcnet_hiddens, strict=False))
-        shapes.append((config.lstm_cell_size if config.use_lstm else widths[-1], num_outputs))
+        cell = config.lstm_cell_size if config.use_lstm else 0
+        shapes.append((cell or widths[-1], num_outputs))
+        require_room_to_train(sum(map(math.prod, shapes)) + 4 * cell * (widths[-1] + cell))
         self.layers = nn.ModuleList(
             nn.Linear(*shape) if sigma0 is None else NoisyLinear(*shape, sigma0) for shape in shapes
         )
         self.noise_sizes = [] if sigma0 is None else [sum(shape) for shape in shapes]
-        self.state_size = 2 * config.lstm_cell_size if config.use_lstm else 0
-        self.recurrence = (
-            Recurrence(widths[-1], config.lstm_cell_size, config.max_seq_len)
-            if config.use_lstm
-            else None
-        )
+        self.state_size = 2 * cell
+        self.recurrence = Recurrence(widths[-1], cell, config.max_seq_len) if cell else None
 
     def forward(
         self,
@@ -83,6 +82,10 @@ class Network(nn.Module):
         x, state = self.encoder(obs), None
         if extra is not None:
             x = torch.cat([x, extra], dim=1)
+        if noise is None and self.recurrence is None:
+            parameters = [tensor for layer in self.layers for tensor in (layer.weight, layer.bias)]
+            if perceptron.suits(x, parameters, self.activation):
+                return perceptron.perceptron(x, parameters, self.activation), None
         noises = [None] * len(self.layers) if noise is None else noise.split(self.noise_sizes)
         *hidden, last = zip(self.layers, noises, strict=True)
         for layer in hidden:

@@ -91,13 +91,14 @@ def test_devices():
 def test_the_settings_from_before_come_back_after_the_last_limit():
     def threads():
         blas = {pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]}
-        return {torch.get_num_threads(), *blas}
+        return torch.get_num_threads(), *blas
 
+    before = threads()
     first, second = ThreadLimit(3), ThreadLimit(2)
-    assert threads() == {2}
+    assert threads() == (2, 1)
     first.release()
     first.release()
-    assert threads() == {2}
+    assert threads() == (2, 1)
     del second
     gc.collect()
-    assert threads() == {1}
+    assert threads() == before

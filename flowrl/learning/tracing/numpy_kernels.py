@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 
 from flowrl.learning.tracing.trace import flatten
+from flowrl.maths.tanh import tanh_steps
 
 Steps = list[Callable[[], object]]
 Rule = Callable[..., Steps | None]
 
 _TYPES = (torch.float32, torch.int64, torch.uint8, torch.bool)
 SMALL = 4096  # Elements up to which numpy's lower overhead outweighs torch's better loops.
+_CACHED = 1 << 15  # Elements up to which several passes stay in the processor's cache.
 _SHORT_AXIS = 8
 _SMALL_PRODUCT = 1 << 19  # The same for matrix products, in multiplications.
 
@@ -90,6 +92,11 @@ def _clamp(out: Tensor, value: Tensor, min: Any = None, max: Any = None) -> Step
 
 def _relu(out: Tensor, value: Tensor) -> Steps | None:
     return _RULES["maximum"](out, value, torch.zeros_like(out))  # Only this form is vectorised.
+
+
+def _tanh(out: Tensor, value: Tensor) -> Steps | None:
+    is_float = value.dtype == out.dtype == torch.float32
+    return tanh_steps(value.numpy(), out.numpy()) if is_float and out.numel() <= _CACHED else None
 
 
 def _where(out: Tensor, condition: Tensor, chosen: Any, other: Any) -> Steps | None:
@@ -213,7 +220,6 @@ _UFUNCS = {
     "exp": np.exp,
     "log": np.log,
     "sqrt": np.sqrt,
-    "tanh": np.tanh,
     "floor": np.floor,
     "ceil": np.ceil,
     "minimum": np.minimum,
@@ -238,6 +244,7 @@ _RULES: dict[str, Rule] = {name: _elementwise(ufunc) for name, ufunc in _UFUNCS.
     "pow": _power,
     "clamp": _clamp,
     "relu": _relu,
+    "tanh": _tanh,
     "where": _where,
     "masked_fill": _masked_fill,
     "clone": _copy,
@@ -256,4 +263,4 @@ _RULES: dict[str, Rule] = {name: _elementwise(ufunc) for name, ufunc in _UFUNCS.
     "sum": _sum,
     "mean": _mean,
 }
-_SAFE_IN_PLACE = {*_UFUNCS, "relu", "masked_fill", "copy"}
+_SAFE_IN_PLACE = {*_UFUNCS, "relu", "tanh", "masked_fill", "copy"}
