@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -16,7 +15,6 @@ from flowrl.algorithms.saved import Saved, algorithm_state, make_player, read_sa
 from flowrl.algorithms.stopping import Stop
 from flowrl.checkpoint.store import Directory, write_checkpoint
 from flowrl.data.batch import DEFAULT_POLICY_ID
-from flowrl.data.memory import require_memory
 from flowrl.errors import ConfigError, FlowWarning, PlanError
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.node import resources_of, walk
@@ -29,6 +27,7 @@ from flowrl.runtime.interrupts import uninterrupted
 from flowrl.settings import Settings, overlay
 from flowrl.workers.evaluation import check_overrides, play_episodes
 from flowrl.workers.policy_specs import as_spec
+from flowrl.workers.room import require_room_for_batch
 from flowrl.workers.worker_set import WorkerSet
 
 ExecutionPlan = Callable[[WorkerSet, Any], LocalIterator[Result]]
@@ -85,7 +84,7 @@ class Algorithm:
         self._told_of_buffers = False
         try:
             check_overrides(self.workers, self.config.evaluation_config)
-            self._require_room_for_a_batch()
+            require_room_for_batch(self.workers.policies.values(), self.config.train_batch_size)
             self.plan: LocalIterator[Result] = make_plan(self.workers, self.config)
             if not isinstance(self.plan, LocalIterator):
                 raise PlanError(f"execution_plan must return a stream of results: {self.plan!r}.")
@@ -111,13 +110,6 @@ class Algorithm:
             raise ConfigError("Give the policies either in policy= or in policies=, not in both.")
         entries = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted)
         return {policy_id: as_spec(entry, policy) for policy_id, entry in entries.items()}
-
-    def _require_room_for_a_batch(self) -> None:
-        steps = max(self.config.train_batch_size, self.workers.steps_per_round)
-        for policy in self.workers.policies.values():
-            codec = policy.observations
-            row_bytes = 2 * math.prod(codec.shape) * codec.dtype.itemsize + 64
-            require_memory(steps * row_bytes, f"A batch of {steps:,} steps")
 
     def _buffers(self) -> list[Any]:
         return [found for found in resources_of(walk(self.plan.node)) if found.kind == "buffer"]

@@ -52,10 +52,13 @@ class RunFolder:
         """`algorithm`, `env`, `stop` (None for a function), and the options of `run()`."""
         if not self.exists():
             raise CheckpointError(f"There is no run in {self.path}: {_OPTIONS} is missing.")
-        options = _json_object(self.path / _OPTIONS)
-        if "id" not in options:
+        if not (options := self._stored_options()):
             raise CheckpointError(f"{self.path / _OPTIONS} is damaged, or is not flowrl's.")
         return options
+
+    def _stored_options(self) -> dict[str, Any]:
+        options = _json_object(self.path / _OPTIONS)
+        return options if {"id", "keep_checkpoints"} <= options.keys() else {}
 
     def checkpoints(self) -> list[Path]:
         """The finished ones, oldest first."""
@@ -88,7 +91,7 @@ class RunFolder:
             with _writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
                 self._lock(stack.enter_context((self.path / ".lock").open("a")))
-                if run_id and _json_object(self.path / _OPTIONS).get("id") == run_id:
+                if run_id and self._stored_options().get("id") == run_id:
                     self._go_back_to(iteration)
                 else:
                     self._require_unused()
@@ -124,21 +127,26 @@ class RunFolder:
             ) from None
 
     def _require_unused(self) -> None:
-        names = (_OPTIONS, _LOG, _TABLE, MANIFEST)
-        if self._numbered() or any((self.path / name).exists() for name in names):
+        """A run that failed before its first result has left nothing to keep."""
+        is_foreign = self.exists() and not self._stored_options()
+        has_files = any((self.path / name).exists() for name in (_LOG, _TABLE, MANIFEST))
+        if is_foreign or has_files or self._numbered():
+            resume = ", or resume that run" if self.checkpoints() else ""
             raise ConfigError(
                 f"The folder {self.path} already holds another run, which is never overwritten. "
-                "Choose another folder, or resume that run."
+                f"Choose another folder{resume}."
             )
 
     def _go_back_to(self, iteration: int) -> None:
-        """Set later checkpoints aside, and drop later results, which are about to come again."""
+        """Set later checkpoints aside with their log, and drop results that are to come again."""
+        log, (_, table) = self.path / _LOG, self._loggers
         later = [path for n, path in self._numbered().items() if n > iteration]
         if later := list(filter(is_checkpoint, later)):
             aside = fresh_folder(self.path, "superseded")
+            if log.exists():
+                shutil.copy(log, aside)
             for folder in later:
                 folder.rename(aside / folder.name)
-        log, (_, table) = self.path / _LOG, self._loggers
         if not log.exists() or (size := _bytes_up_to(log, iteration)) == log.stat().st_size:
             return
         table.path.unlink(missing_ok=True)

@@ -1,5 +1,8 @@
+import contextlib
+import copy
 import functools
 import json
+import pickle
 import sys
 import warnings
 from pathlib import Path
@@ -13,6 +16,7 @@ from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import flowrl as fl
+from flowrl.algorithms import saved as saved_module
 from flowrl.algorithms.ppo import ppo_plan
 from flowrl.checkpoint.store import MANIFEST, read_checkpoint, write_checkpoint
 from flowrl.data.space_state import space_from_state, space_state
@@ -155,6 +159,40 @@ def test_a_checkpoint_cannot_have_a_module_imported(tmp_path, monkeypatch):
     assert "named_by_checkpoint" not in sys.modules
 
 
+def key_paths(tree, path=()):
+    for key, value in tree.items():
+        yield (*path, key)
+        if isinstance(value, dict):
+            yield from key_paths(value, (*path, key))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_stored_setting_or_class_name_is_taken_for_a_module(tmp_path, monkeypatch):
+    (tmp_path / "named_by_checkpoint.py").write_text("class Thing: pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    saved(tmp_path)
+    state = read_checkpoint(tmp_path)
+    paths = [path for path in key_paths(state["algorithm"]) if path[0] != "last_result"]
+    assert {("class", "name"), ("arguments", "callbacks"), ("arguments", "backend")} < set(paths)
+    for *parents, key in paths:
+        edited = copy.deepcopy(state)
+        functools.reduce(dict.get, parents, edited["algorithm"])[key] = "named_by_checkpoint:Thing"
+        monkeypatch.setattr(saved_module, "read_checkpoint", lambda _, edited=edited: edited)
+        for load in (fl.load_policy, lambda folder: fl.load(folder).stop()):
+            with contextlib.suppress(Exception):
+                load(tmp_path)
+        assert "named_by_checkpoint" not in sys.modules, (*parents, key)
+
+
+def test_loading_unpickles_nothing(tmp_path, monkeypatch):
+    original = saved(tmp_path, fl.DQN, base=Q, store_buffer_in_checkpoints=True)
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".safetensors"]
+    for name in ("load", "loads", "Unpickler"):
+        monkeypatch.setattr(pickle, name, lambda *_, **__: pytest.fail("It unpickled."))
+    with fl.load(tmp_path) as algo:
+        assert actions(algo) == actions(fl.load_policy(tmp_path)) == actions(original)
+
+
 def test_a_subclass_loads_itself(tmp_path):
     class Mine(fl.PPO):
         policy_class = OwnPolicy
@@ -184,7 +222,36 @@ def test_an_algorithm_with_no_subclass_loads(tmp_path):
         assert (algo.config.clip_param, actions(algo)) == (0.1, actions(original))
 
 
-# Buffers
+# What is left out
+
+
+def test_an_env_with_no_snapshots_loses_only_its_open_episodes_and_that_is_told_once(tmp_path):
+    class Opaque(CartPoleEnv):
+        pass
+
+    with fl.PPO(Opaque, **PPO) as algo, pytest.warns(fl.FlowWarning) as told:
+        for _ in range(2):
+            before = algo.train()
+            algo.save(tmp_path)
+    assert ["the open episodes" in str(one.message) for one in told] == [True]
+    with fl.load(tmp_path, env=Opaque) as again:
+        np.testing.assert_equal(again.get_policy().state_dict(), algo.get_policy().state_dict())
+        after = again.train()
+    assert after["timesteps_total"] == 96
+    assert after["episodes_total"] == before["episodes_total"] + after["episodes_this_iter"]
+
+
+def test_a_generator_in_the_plan_is_named(tmp_path):
+    def relay(results):
+        yield from results
+
+    def plan(workers, config):
+        return ppo_plan(workers, config).transform(relay)
+
+    with pytest.warns(fl.FlowWarning, match="relay.*generator"):
+        saved(tmp_path, execution_plan=plan)
+    with fl.load(tmp_path, execution_plan=plan) as algo:
+        assert algo.train()["training_iteration"] == 2
 
 
 def test_leaving_the_buffer_out_is_told_once(tmp_path):
@@ -297,11 +364,13 @@ def test_a_folder_that_is_not_there_is_named(tmp_path):
 # One policy
 
 
-def test_a_policy_loads_with_no_env_and_no_workers(tmp_path):
+def test_a_policy_loads_with_no_env_and_no_workers(tmp_path, monkeypatch):
     def env():
         return gymnasium.make("Pendulum-v1")
 
     original = saved(tmp_path, env=env, observation_filter="MeanStdFilter", callbacks=Hooks)
+    for cls, method in ((fl.WorkerSet, "_set_up"), (gymnasium, "make")):
+        monkeypatch.setattr(cls, method, None)
     player = fl.load_policy(tmp_path)
     assert isinstance(player.policy, fl.PPOPolicy)
     for obs in OBSERVATIONS[:, :3]:

@@ -1,4 +1,5 @@
 import csv
+import errno
 import json
 import math
 import os
@@ -184,6 +185,7 @@ def test_going_on_from_an_earlier_checkpoint_sets_later_ones_aside(ppo, tmp_path
     ppo(tmp_path / "checkpoint_000001").run(until(2), out=tmp_path, progress=False)
     assert logged(tmp_path) == checkpoints(tmp_path) == [1, 2]
     assert checkpoints(tmp_path / "superseded") == [2, 3]
+    assert (tmp_path / "superseded" / "progress.jsonl").read_text().count("\n") == 3
 
 
 def test_a_run_never_overwrites_another(ppo, tmp_path):
@@ -194,6 +196,35 @@ def test_a_run_never_overwrites_another(ppo, tmp_path):
         with pytest.raises(fl.ConfigError, match="already holds another run"):
             other.run(until(2), out=tmp_path / "a")
     assert contents(tmp_path) == before
+
+
+def test_the_folder_of_a_run_that_failed_before_any_result_is_free(ppo, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        ppo(callbacks={"on_train_result": lambda: 1 / 0}).run(out=tmp_path, progress=False)
+    ppo().run(until(1), out=tmp_path, progress=False)
+    assert logged(tmp_path) == [1]
+
+
+def test_a_file_of_someone_elses_is_not_overwritten(ppo, tmp_path):
+    (tmp_path / "run.json").write_text('{"id": 7}')
+    with pytest.raises(fl.ConfigError, match=r"Choose another folder\.$"):
+        ppo().run(until(1), out=tmp_path)
+    assert (tmp_path / "run.json").read_text() == '{"id": 7}'
+
+
+def test_a_full_disk_ends_the_run_and_leaves_its_last_checkpoint(ppo, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    options = {"out": tmp_path, "keep_checkpoints": 1, "progress": False}
+    ppo().run(until(1), **options)
+    with monkeypatch.context() as patch, pytest.raises(fl.CheckpointError, match="No space left"):
+        patch.setattr(os, "fsync", full)
+        ppo(tmp_path).run(until(2), **options)
+    resumed = ppo(tmp_path)
+    assert resumed.iteration == 1
+    resumed.run(until(2), **options)
+    assert logged(tmp_path) == [1, 2]
 
 
 def test_two_runs_cannot_write_to_one_folder_at_once(ppo, tmp_path):
@@ -241,7 +272,7 @@ def ctrl_c_at(call):
 
 def test_ctrl_c_saves_and_both_the_algorithm_and_its_checkpoint_go_on(ppo, tmp_path):
     algo = ppo(callbacks={"on_episode_step": ctrl_c_at(80)})
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), pytest.warns(fl.FlowWarning, match="open episodes"):
         algo.run(out=tmp_path, progress=False)
     assert logged(tmp_path) == list(range(1, algo.iteration + 1))
     assert checkpoints(tmp_path) == [algo.iteration] == [2]
