@@ -16,6 +16,8 @@ with open(_os.path.join(_os.path.dirname(__file__), "__init__.pyi"), encoding="u
     }
 __all__ = sorted(_HOMES)
 
+_importlib.import_module("flowrl.envs.games")  # For their ids. It imports nothing else.
+
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:

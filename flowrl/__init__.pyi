@@ -8,6 +8,7 @@ from flowrl.algorithms.a2c import A3CPolicy as A3CPolicy
 from flowrl.algorithms.algorithm import Algorithm as Algorithm
 from flowrl.algorithms.alphazero.algorithm import AlphaZero as AlphaZero
 from flowrl.algorithms.alphazero.policy import AlphaZeroPolicy as AlphaZeroPolicy
+from flowrl.algorithms.alphazero.ranked_rewards import RankRewards as RankRewards
 from flowrl.algorithms.apex import ApexDQN as ApexDQN
 from flowrl.algorithms.apex import ApexDQNPolicy as ApexDQNPolicy
 from flowrl.algorithms.appo import APPO as APPO

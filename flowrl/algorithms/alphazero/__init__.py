@@ -1,0 +1,1 @@
+"""AlphaZero. What runs on the workers imports neither torch nor pydantic."""
