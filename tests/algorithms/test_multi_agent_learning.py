@@ -20,7 +20,7 @@ def random_returns(env, episodes):
 
 @pytest.mark.slow
 def test_a_shared_policy_beats_random_play_at_simple_spread():
-    make = pytest.importorskip("mpe2.simple_spread_v3").parallel_env
+    make = pytest.importorskip("mpe2.simple_spread_v4").parallel_env
     settings = {
         "num_envs_per_worker": 8,
         "train_batch_size": 1000,
