@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flowrl.data.memory import require_memory
 from flowrl.data.observations import ImagePart, ObservationCodec
 from flowrl.errors import ConfigError
 from flowrl.models.config import ModelConfig
@@ -37,6 +38,7 @@ class Picture(nn.Module):
         channels, *sides = part.shape if part.channels_first else part.shape[::-1]
         self.layers = nn.Sequential()
         for width, kernel, stride in filters or _filters_for(min(sides)):
+            require_room_to_train(channels * width * kernel**2)
             self.layers.extend([nn.Conv2d(channels, width, kernel, stride), nn.ReLU()])
             channels = width
 
@@ -80,6 +82,11 @@ def make_encoder(observations: ObservationCodec, config: ModelConfig) -> tuple[n
     else:
         return Flatten(), math.prod(observations.feature_shape)
     return encoder, _count_features(encoder, observations)
+
+
+def require_room_to_train(num_weights: int) -> None:
+    """Each weight takes four float32s: itself, its gradient and Adam's two moments."""
+    require_memory(16 * num_weights, f"A model with {num_weights:,} weights")
 
 
 def _filters_for(side: int) -> Filters:

@@ -16,7 +16,13 @@ from flowrl.models.network import Model
 from flowrl.policies.acting.behavior import Snapshot
 from flowrl.policies.filter import MeanStdFilter
 
-_COUNTS = ("num_updates", "steps_trained", "steps_at_target_update", "updates_at_target_update")
+_COUNTS = (
+    "num_updates",
+    "steps_trained",
+    "steps_at_target_update",
+    "steps_since_target_update",
+    "updates_at_target_update",
+)
 
 
 class PolicyState:
@@ -34,6 +40,7 @@ class PolicyState:
         self.lock = threading.RLock()  # Held while training, which another thread may be doing.
         self.num_updates = self.steps_trained = 0
         self.steps_at_target_update = self.updates_at_target_update = 0
+        self.steps_since_target_update = 0  # As the plan counts them, behind a learner thread.
         self.coefficients: dict[str, Tensor] = {}
         filtered = self.config.observation_filter == "MeanStdFilter"
         self.filter = MeanStdFilter(self.observations) if filtered else None
@@ -64,6 +71,7 @@ class PolicyState:
         with self.lock:
             self.target_weights.blend_from(self.weights, self.config.tau)
             self.steps_at_target_update = self.steps_trained
+            self.steps_since_target_update = 0
             self.updates_at_target_update = self.num_updates
 
     def loss_tensors(self) -> list[Tensor]:
