@@ -3,10 +3,12 @@
 import copy
 from typing import Any
 
+from flowrl.algorithms import tuned
+from flowrl.algorithms.alphazero import presets as alphazero
 from flowrl.algorithms.registry import canonical_name
-from flowrl.algorithms.tuned import TUNED
 from flowrl.errors import ConfigError, did_you_mean
 
+TUNED = tuned.TUNED | alphazero.TUNED
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {key: t.settings for key, t in TUNED.items()}
 
 
@@ -23,8 +25,8 @@ def preset(algorithm: str | type, env: str) -> dict[str, Any]:
 
 def default_stop(algorithm: str | type, env: str) -> dict[str, float]:
     """When a run with that preset is done, as `Algorithm.run` takes it. Empty with no preset."""
-    tuned = TUNED.get((_name_of(algorithm), env))
-    return tuned.stop if tuned else {}
+    found = TUNED.get((_name_of(algorithm), env))
+    return found.stop if found else {}
 
 
 def _name_of(algorithm: str | type) -> str:
