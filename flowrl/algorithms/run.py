@@ -79,7 +79,7 @@ class Run:
                 algorithm.run_id = stack.enter_context(claim)
                 self.loggers.insert(0, self.folder.log)
             if progress:
-                title = f"{type(algorithm).__name__} on {algorithm.workers.describe()}"
+                title = f"{type(algorithm).__name__}: {algorithm.workers.describe()}"
                 display = progress_display(title, self.rule.standing)
                 self.loggers.append(stack.enter_context(display))
             try:

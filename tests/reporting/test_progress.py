@@ -1,12 +1,20 @@
+import contextlib
 import io
 import math
+import os
 from types import SimpleNamespace
 
 import pytest
 from rich.console import Console
 
 from flowrl.reporting import progress
-from flowrl.reporting.progress import Curve, NotebookDisplay, TerminalDisplay, progress_display
+from flowrl.reporting.progress import (
+    Curve,
+    NotebookDisplay,
+    PlainDisplay,
+    TerminalDisplay,
+    progress_display,
+)
 
 
 @pytest.fixture
@@ -53,6 +61,14 @@ def test_the_last_line_is_shown_after_an_error_and_results_may_lack_keys(capsys,
         raise KeyboardInterrupt
     last = capsys.readouterr().out.splitlines()[-1]
     assert last.startswith("iteration 2  steps -") and last.endswith("evaluation -12.5")
+
+
+@pytest.mark.parametrize(("term", "kind"), [("xterm", TerminalDisplay), ("dumb", PlainDisplay)])
+def test_a_real_terminal_gets_the_panel_unless_it_is_dumb(monkeypatch, term, kind):
+    monkeypatch.setenv("TERM", term)
+    near, far = os.openpty()
+    with open(near, "rb"), open(far, "w") as terminal, contextlib.redirect_stdout(terminal):
+        assert type(progress_display("PPO", standing)) is kind
 
 
 def test_a_terminal_gets_a_few_drawings_and_its_cursor_back(clock):
