@@ -1,7 +1,7 @@
 """The interface through which a sampler steps several single-agent envs at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +39,9 @@ class EnvGroup(ABC):
 
     If `step` raises, some slots may have moved and others not, so `reset` before going on.
     """
+
+    before_reset: Callable[[Step, int], None] | None = None
+    """Called with the step and a slot that it ended, if the group resets its envs one by one."""
 
     def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
         self.num_envs = num_envs

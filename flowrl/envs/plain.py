@@ -80,6 +80,8 @@ class PlainGroup(EnvGroup):
         obs = step.new_obs.copy() if step.ended else step.new_obs
         for slot in step.ended:
             step.infos[slot] = dict(step.infos[slot] or {})  # The env may reuse its dict.
+            if self.before_reset:
+                self.before_reset(step, slot)
             try:
                 obs[slot] = self._begin_episode(slot, None)
             except Exception as error:

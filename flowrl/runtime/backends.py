@@ -12,6 +12,7 @@ def get_backend(name: str, *, resources: Mapping[str, float] | None = None) -> B
     """The backend called `name`. This starts no process.
 
     `resources` is what each actor reserves on a Ray cluster, such as `{"CPU": 1, "GPU": 0.5}`.
+    The other backends can only reserve nothing: `{"CPU": 0}`.
     """
     if name not in BACKENDS:
         raise ConfigError(
@@ -23,7 +24,7 @@ def get_backend(name: str, *, resources: Mapping[str, float] | None = None) -> B
         from flowrl.runtime.ray_backend import RayBackend
 
         return RayBackend(resources)
-    if resources:
+    if resources and any(resources.values()):
         raise ConfigError(
             f'Resources per worker, here {resources!r}, need backend="ray"; '
             f"the {name} backend cannot reserve any."

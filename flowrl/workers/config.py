@@ -33,7 +33,7 @@ class WorkerConfig(Settings):
     backend: BackendName = "multiprocess"
     resources_per_worker: dict[str, NonNegative] | None = None
     num_learners: Annotated[Count, Field(le=64)] = 1
-    learner_threads: Count = 1  # For torch and BLAS in the driver. A second one slows small models.
+    learner_threads: Count | Literal["auto"] = "auto"  # For torch in the driver.
 
     max_worker_restarts: Whole = 3
     sample_timeout_s: Positive | None = None

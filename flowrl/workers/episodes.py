@@ -67,7 +67,7 @@ class Callbacks:
         """After each step."""
 
     def on_episode_end(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        """After the last step and before the reset, unless a vector env does both at once."""
+        """After the last step and before the reset, which a vector env may have made already."""
 
     def on_train_result(self, *, result: dict[str, Any], algorithm: Any) -> None:
         """On the driver, before `train()` returns `result`, which it may change."""

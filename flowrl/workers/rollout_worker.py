@@ -194,6 +194,7 @@ class RolloutWorker:
             "generation": self.generation,
             "behaviors": {name: behavior.state_dict() for name, behavior in self.behaviors.items()},
             "sampler": self.sampler.state_dict(),
+            "running": self.sampler.running,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> int:

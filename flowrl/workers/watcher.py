@@ -27,7 +27,7 @@ class Watcher:
         self.notify("on_episode_start", self.episodes[slot])
 
     def step(self, actions: np.ndarray) -> Step:
-        """Step the envs. Those that end have shown their step already, ahead of their reset."""
+        """Step the envs. A plain env that ends shows its step itself, ahead of its reset."""
         self._actions, self._shown = actions, set()
         step = self.envs.step(actions)
         for slot in range(self.envs.num_envs):

@@ -29,6 +29,7 @@ from flowrl.workers.policy_specs import resolve_settings, resolve_spaces
 from flowrl.workers.pool import Pool
 from flowrl.workers.remote_worker import RemoteWorker
 from flowrl.workers.rollout_worker import RolloutWorker
+from flowrl.workers.room import learner_threads, require_room_for_batch, require_room_for_processes
 from flowrl.workers.roster import Roster, WorkerSpec
 from flowrl.workers.team import Team
 
@@ -96,13 +97,14 @@ class WorkerSet(ShardGroup):
         self.ledger = Ledger(self.team.policies)
         self._pool = Pool(self.spec, self.team, self.ledger, config)
         self._cleanup = contextlib.ExitStack()
-        self._cleanup.callback(ThreadLimit(config.learner_threads).release)
+        self._cleanup.callback(ThreadLimit(1).release)  # So that a seed's first weights repeat.
         self._cleanup.callback(self._pool.close)
         weakref.finalize(self, self._cleanup.close)
         local = self._pool.local
         with self._stopped_on_failure():
             specs = resolve_spaces(specs, local, config.policy_mapping_fn)
             self.team.found(specs, config.policies_to_train)
+            self.on_stop(ThreadLimit(learner_threads(self.policies.values(), config)).release)
             self.num_envs: int = local.env_group.num_envs
             self.multi_agent = isinstance(local.env_group, GameGroup)
             self.spec = local.spec = replace(
@@ -112,6 +114,7 @@ class WorkerSet(ShardGroup):
             )
             local.get_ready(self.team.roster())  # Any refusal comes before a process starts.
             self._pool.add_remotes()
+            require_room_for_batch(self.policies.values(), self.steps_per_round)
 
     def _batch_mode(self) -> str:
         needed = any(policy.needs_complete_episodes for policy in self.policies.values())
@@ -128,6 +131,8 @@ class WorkerSet(ShardGroup):
             gc.collect()  # A notebook cell that is run again leaves its old workers in a cycle.
         _RUNNING.add(self)
         with self._stopped_on_failure():
+            if self.config.backend == "multiprocess":
+                require_room_for_processes(self.config.num_workers)
             self._pool.on_remotes(repr)
 
     def stop(self) -> None:
@@ -318,8 +323,7 @@ class WorkerSet(ShardGroup):
 
     def state_dict(self) -> dict[str, Any]:
         states = self._pool.state_dict()  # First, as it brings the ledger up to date.
-        whole = all(state and state["sampler"] for state in states.values())
-        self._unsaved = None if whole else "the open episodes, as their envs gave no snapshot"
+        self._unsaved = next(filter(None, map(_omission, states.values())), None)
         team, ledger = self.team.state_dict(), self.ledger.state_dict()
         return {"team": team, "ledger": ledger, "workers": states}
 
@@ -338,3 +342,13 @@ class WorkerSet(ShardGroup):
 
     def __repr__(self) -> str:
         return f"WorkerSet({self.describe()})"
+
+
+def _omission(state: dict[str, Any] | None) -> str | None:
+    """What a worker's saved state leaves out, and why."""
+    if state is None:
+        return "the open episodes, as a worker was busy or stopped"
+    if state["sampler"] is not None:
+        return None
+    cause = "their envs gave no snapshot" if state["running"] else "sampling was interrupted"
+    return f"the open episodes, as {cause}"
