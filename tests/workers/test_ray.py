@@ -1,0 +1,124 @@
+"""Algorithms on a cluster of two nodes. The tests that take `backend` run there too."""
+
+import sys
+import time
+import types
+
+import pytest
+
+import flowrl as fl
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("ray_cluster")]
+
+
+def node_id(host):
+    import ray
+
+    return ray.get_runtime_context().get_node_id()
+
+
+def reserved(host):
+    import ray
+
+    return ray.get_runtime_context().get_assigned_resources()
+
+
+def on_ray(name, algorithm, **settings):
+    return algorithm("CartPole-v1", fl.preset(name, "CartPole-v1"), backend="ray", **settings)
+
+
+@pytest.fixture
+def remove_second_node(ray_cluster):
+    """Removes the node without warning. It is put back after the test."""
+    (node,) = ray_cluster.worker_nodes
+
+    def remove():
+        ray_cluster.remove_node(node, allow_graceful=False)
+
+    remove.node_id = node.node_id
+    yield remove
+    if not ray_cluster.worker_nodes:
+        ray_cluster.add_node(**ray_cluster.node_args)
+
+
+def test_appo_and_ape_x_go_on_when_a_node_is_removed(remove_second_node):
+    quick = {"compile": False, "min_time_s_per_reporting": 0}
+    with on_ray("appo", fl.APPO, **quick) as appo, on_ray("apex", fl.ApexDQN, **quick) as apex:
+        runs = (appo, apex)
+        before = [run.train() for run in runs]
+        remotes = [worker for run in runs for worker in run.workers.remote_workers()]
+        doomed = [
+            worker for worker in remotes if worker.apply(node_id) == remove_second_node.node_id
+        ]
+        assert 0 < len(doomed) < len(remotes)
+        remove_second_node()
+        with pytest.warns(fl.FlowWarning, match="has been replaced"):
+            while any(worker.apply(node_id) == remove_second_node.node_id for worker in doomed):
+                time.sleep(0.1)  # They outlive their node by a moment.
+            after = [[run.train() for _ in range(8)][-1] for run in runs]
+    assert sum(result["counters"]["num_worker_restarts"] for result in after) == len(doomed)
+    for early, late in zip(before, after, strict=True):
+        for counter in (fl.STEPS_SAMPLED_COUNTER, fl.STEPS_TRAINED_COUNTER):
+            assert late["counters"][counter] > early["counters"][counter]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize(("name", "algorithm"), [("appo", fl.APPO), ("apex", fl.ApexDQN)])
+def test_it_learns_cartpole_though_a_node_is_removed(remove_second_node, name, algorithm):
+    with on_ray(name, algorithm, seed=0) as run:
+        run.run({"timesteps_total": 10_000}, progress=False)
+        remove_second_node()
+        with pytest.warns(fl.FlowWarning, match="has been replaced"):
+            while (result := run.train())["timesteps_total"] < 2_000_000:
+                restarts = result["counters"]["num_worker_restarts"]
+                if restarts and (score := run.evaluate(10)["episode_reward_mean"]) >= 450:
+                    break
+    print(f"{name}: {score} after {result['timesteps_total']:,} steps")
+    assert score >= 450
+
+
+def test_a_replay_actor_reserves_nothing_and_is_replaced_when_it_dies():
+    import ray
+
+    with fl.ReplayActor(100, backend="ray", prioritized_replay_alpha=1.0, seed=0) as actor:
+        actor.add(fl.testing.make_batch(30))
+        indexes = actor.replay()["batch_indexes"]
+        actor.update_priorities(indexes[:1], [1e9])
+        assert set(actor.replay()["batch_indexes"]) == {indexes[0]}
+        assert actor._ask(reserved) == {}
+        ray.kill(actor._actor.link._handle)
+        with pytest.warns(fl.FlowWarning, match="replaced by an empty one"):
+            while len(actor):
+                pass
+        actor.add(fl.testing.make_batch(5))
+        assert len(actor) == 5
+
+
+def test_workers_reserve_what_they_are_told_to(make_workers):
+    workers = make_workers(num_workers=1, backend="ray", resources_per_worker={"CPU": 0.5})
+    assert workers.remote_workers()[0].apply(reserved) == {"CPU": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("resources", "message"), [({"GPU": 1}, "any 'GPU'"), ({"CPU": 8}, "no room for worker 3")]
+)
+def test_workers_that_the_cluster_cannot_hold_are_refused(make_workers, resources, message):
+    with pytest.raises(fl.ConfigError, match=message):
+        make_workers(num_workers=3, backend="ray", resources_per_worker=resources)
+    assert not sys.modules["flowrl.runtime.ray_backend"]._alive
+
+
+def test_a_package_that_a_node_lacks_is_named(make_workers, monkeypatch, counter):
+    module = types.ModuleType("only_on_the_driver")
+    module.Env = type("Env", (counter,), {"__module__": module.__name__})
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    with pytest.raises(fl.WorkerError, match=r"worker 1 .*No module named 'only_on_the_driver'"):
+        make_workers(module.Env, num_workers=1, backend="ray")
+
+
+def test_without_a_cluster_an_algorithm_says_how_to_start_one(monkeypatch):
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", lambda **_: pytest.fail("ray.init was called"))
+    with pytest.raises(fl.ConfigError, match="ray start --head"):
+        fl.APPO("CartPole-v1", backend="ray")
