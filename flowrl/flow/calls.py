@@ -34,10 +34,10 @@ class Call(Step):
     def failure(self, error: Exception, item: Any) -> Exception:
         """What to raise when the function failed on `item`."""
         if item is None and isinstance(error, TypeError | AttributeError | FlowError):
-            culprit = self.source
-            while isinstance(culprit, Step) and not isinstance(culprit, ForEach):
-                culprit = culprit.source
-            if isinstance(culprit, ForEach):
+            node = self.source
+            while not (culprit := node.last_map()) and isinstance(node, Step):
+                node = node.source
+            if culprit:
                 forgot = PlanError(
                     f"{culprit}, returned None, which {self.name} cannot take. "
                     "An operator must return the item that it passes on."
@@ -109,6 +109,9 @@ class Call(Step):
 
 class ForEach(Call):
     verb = "for_each"
+
+    def last_map(self) -> str:
+        return str(self)
 
     def pull(self) -> Any:
         item = self.source.pull()

@@ -58,12 +58,12 @@ def settle(root: Node, signal: Signal, sleep: Callable[[Signal], None] = sleep) 
 
 
 def _branch_names(nodes: list[Node]) -> dict[Node, str | None]:
-    """For each node, the last name given between it and the join that it feeds."""
+    """For each node, the last name given between it and the join that it feeds, or a later join."""
     names: dict[Node, str | None] = {}
     for node in reversed(nodes):
         for source in node.inputs:
             if len(node.inputs) > 1:
-                names[source] = source.given_name
+                names[source] = source.given_name or names.get(node)
             elif node in names:
                 names[source] = names[node] or source.given_name
     return names

@@ -112,6 +112,10 @@ class Gather(Node):
     def remote_steps(self) -> list[str]:
         return [self.group.source_name, *self.step_texts()]
 
+    def last_map(self) -> str | None:
+        maps = [text for text in self.step_texts() if text.startswith("for_each")]
+        return f"{maps[-1]} on the workers of {self}" if maps else None
+
     def step_texts(self, with_sizes: bool = True) -> list[str]:
         def text(argument: Any) -> str:
             return title_of(argument) if callable(argument) else repr(argument) * with_sizes

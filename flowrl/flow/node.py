@@ -61,6 +61,10 @@ class Node:
         """What runs on the workers before items get here."""
         return []
 
+    def last_map(self) -> str | None:
+        """The `for_each` that made its items, if it is one or runs one on the workers."""
+        return None
+
     def uses(self) -> Iterable[Use]:
         return ()
 
@@ -194,4 +198,14 @@ def _calling_line() -> str:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(_PLUMBING):
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"
+    if frame is None:
+        return "an unknown line"
+    return f"{_cell_or_file(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def _cell_or_file(filename: str) -> str:
+    """A notebook's cell runs under the name of a temporary file, which would tell nobody much."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    name_cell = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    cell = name_cell(filename) if name_cell else None
+    return cell[1] if cell else filename

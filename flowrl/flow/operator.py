@@ -26,6 +26,7 @@ class Operator:
 
     # "for_each", "filter" or "combine", for an operator that makes sense with only one of them.
     applied_with: ClassVar[str | None] = None
+    driver_only: ClassVar[bool] = False  # It changes something that the workers do not have.
     branch: str | None = None  # The name of the `Concurrently` branch it is in, if that has one.
 
     @functools.cached_property

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from flowrl.errors import PlanError, require_count
+from flowrl.errors import PlanArgumentError, PlanError, require_count
 from flowrl.flow.gather import GatherAsync, GatherRounds, GatherSync
 from flowrl.flow.iterator import LocalIterator
-from flowrl.flow.operator import require_operator
+from flowrl.flow.operator import Operator, require_operator, title_of
 from flowrl.flow.shards import ItemShards, RemoteStep, ShardGroup
 
 T = TypeVar("T")
@@ -51,6 +51,12 @@ class ParallelIterator(Generic[T]):
         return LocalIterator(GatherRounds(self._group, self._steps))
 
     def _then(self, verb: str, *args: Any) -> "ParallelIterator[Any]":
+        for operator in args:
+            if isinstance(operator, Operator) and operator.driver_only:
+                raise PlanArgumentError(
+                    f"{title_of(operator)} cannot run on the workers. Put gather_sync() or "
+                    "gather_async() before it."
+                )
         return ParallelIterator(self._group, (*self._steps, (verb, args)))
 
     def __iter__(self) -> None:

@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from flowrl.errors import PlanArgumentError
 from flowrl.flow.held import Held
 from flowrl.flow.metrics import Metrics
@@ -13,6 +15,7 @@ from flowrl.flow.node import Node
 from flowrl.flow.operator import Operator
 from flowrl.flow.resource import Channel, Use
 from flowrl.flow.signals import AGAIN, Signal, pending
+from flowrl.runtime.interrupts import uninterrupted
 from flowrl.runtime.waiting import Bell, wait
 
 
@@ -83,22 +86,25 @@ class Listener:
         self.close = weakref.finalize(self, channel.unsubscribe, self.bell)
 
     def put(self, item: Any, metrics: Metrics) -> bool:
-        if self.channel.try_put(item, metrics):
-            return True
-        self.bell.clear()
-        return self.channel.try_put(item, metrics)
+        with uninterrupted():  # A Ctrl-C could leave the queue's lock held for good.
+            if self.channel.try_put(item, metrics):
+                return True
+            self.bell.clear()
+            return self.channel.try_put(item, metrics)
 
     def get(self, metrics: Metrics) -> Any:
-        with contextlib.suppress(queue.Empty):
+        with uninterrupted():
+            with contextlib.suppress(queue.Empty):
+                return self.channel.try_get(metrics)
+            self.bell.clear()
             return self.channel.try_get(metrics)
-        self.bell.clear()
-        return self.channel.try_get(metrics)
 
 
 class Enqueue(Operator):
     """Puts each item on a queue and passes it on. While the queue is full, its branch waits."""
 
     applied_with = "for_each"
+    driver_only = True
 
     def __init__(self, queue: queue.Queue[Any] | Channel) -> None:
         self.channel = as_channel(queue)
@@ -151,8 +157,9 @@ class Put(_QueueEnd):
             if type(item) is Signal:
                 return item
             self.held.append(item)
-        if self.listener.put(self.held[0], self.metrics):
-            return self.held.pop()
+        with uninterrupted():  # Or it could be put twice.
+            if self.listener.put(self.held[0], self.metrics):
+                return self.held.pop()
         return AGAIN if fresh else self._wait_for("room in its queue")
 
     def uses(self) -> Iterable[Use]:
@@ -173,6 +180,9 @@ class Get(_QueueEnd):
 
     title = "Dequeue"
     endless = True
+
+    def prepare(self, seed: np.random.SeedSequence, branch: str | None) -> None:
+        self.channel.branch = branch
 
     def pull(self) -> Any:
         try:

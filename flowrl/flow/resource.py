@@ -65,6 +65,7 @@ class Channel(Resource, ABC):
     """A queue as `Enqueue` and `Dequeue` see it: it never blocks, and rings when it changes."""
 
     kind = "queue"
+    branch: str | None = None  # The name of the `Concurrently` branch that reads it.
 
     def __init__(self) -> None:
         self._bells: list[Bell] = []

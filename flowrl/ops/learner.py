@@ -150,7 +150,7 @@ class _Results(Channel):
         batch, infos, seconds = self.results.popleft()
         if len(self.results) >= _MAX_UNREAD_RESULTS - 1:
             self.learner.wake()
-        record_training(metrics, None, infos, batch.count, batch.agent_steps())
+        record_training(metrics, self.branch, infos, batch.count, batch.agent_steps())
         for name, spent in seconds.items():
             metrics.timers[name].push(spent)
         return batch, infos

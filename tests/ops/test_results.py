@@ -140,3 +140,18 @@ def test_config_may_hold_other_settings_but_no_near_miss():
         reporting(FakeWorkers(), {"timestep_per_iteration": 5})
     with pytest.raises(fl.ConfigError, match="min_time_s_per_reporting"):
         reporting(FakeWorkers(), {"min_time_s_per_reporting": -1})
+
+
+def test_nested_branches_and_learner_threads_report_under_their_branchs_name():
+    workers = FakeWorkers(policies=["a", "b"])
+    learner = fl.LearnerThread(workers, policies=["b"])
+    feed = fl.ParallelRollouts(workers).for_each(fl.Enqueue(learner.inqueue))
+    threaded = fl.Concurrently([feed, fl.Dequeue(learner.outqueue)], output_indexes=[1])
+    direct = fl.ParallelRollouts(workers).for_each(fl.TrainOneStep(workers, ["a"]))
+    both = fl.Concurrently([direct.named("direct"), threaded.named("threaded")], output_indexes=[1])
+    with fl.StandardMetricsReporting(both, workers) as plan:
+        branches = next(plan)["branches"]
+    assert {name: list(branch["learner"]) for name, branch in branches.items()} == {
+        "direct": ["a"],
+        "threaded": ["b"],
+    }

@@ -17,9 +17,11 @@ from flowrl.flow.resource import Resource
 from flowrl.flow.signals import DONE, Signal
 
 _SATURATED = 0.8  # A thread that works this share of the time cannot take more.
+_DOMINANT = 0.5  # An operator that takes this share of its process's time is named before all else.
 
 
 class _Suspect(NamedTuple):
+    is_dominant: bool
     seconds: float
     sentence: str
 
@@ -98,16 +100,23 @@ class _Profiler:
             if any(shard[0].pid == os.getpid() for shard in self._on_shards.get(node, ())):
                 reading.self_s -= sum(row.self_s for row in steps)  # Inline, they ran in its pull.
             rows += [Row.of([reading], os.path.basename(node.origin)), *steps]
-            suspects.append(_Suspect(cost, self._sentence(node, cost, steps)))
+            is_dominant = self._is_dominant(node, steps)
+            suspects.append(_Suspect(is_dominant, cost, self._sentence(node, cost, steps)))
         rows.sort(key=lambda row: -row.self_s)
         work = [(resource.describe(), seconds) for resource, seconds in self._work]
-        bottleneck = max(suspects + self._thread_suspects(), key=lambda suspect: suspect.seconds)
+        bottleneck = max(suspects + self._thread_suspects(), key=lambda suspect: suspect[:2])
         return Profile(rows, self._items, self._elapsed, work, bottleneck.sentence)
 
     def _step_rows(self, node: Node) -> list[Row]:
         """A row for each step that runs on the workers of `node`, summed over them."""
         by_step = list(zip(*self._on_shards.get(node, ()), strict=True))[1:]
         return [Row.of(readings, "on the workers") for readings in by_step]
+
+    def _is_dominant(self, node: Node, steps: list[Row]) -> bool:
+        """A learner that replays is always busy, and must not hide a slow step elsewhere."""
+        own = [self._watches[node].reading.self_s] if node.inputs else []
+        on_each_shard = [row.self_s / len(self._on_shards[node]) for row in steps]
+        return max(own + on_each_shard, default=0.0) > _DOMINANT * self._elapsed
 
     def _felt_wait(self, node: Node) -> float:
         """To wait for what a thread gives is to wait for the thread, or for what it waits for."""
@@ -127,10 +136,8 @@ class _Profiler:
         source_s = sum(shard[0].self_s for shard in self._on_shards.get(node, ()))
         slowest = max(steps, key=lambda row: row.self_s, default=None)
         if slowest is not None and slowest.self_s > source_s:
-            return (
-                f"The bottleneck is {slowest.name}, on the workers, "
-                f"which the plan spends {share} of its time on."
-            )
+            share = self._share(slowest.self_s / len(self._on_shards[node]))
+            return f"The bottleneck is {slowest.name}, which takes {share} of the workers' time."
         read = [use.resource for use in node.uses() if use.access == "reads" and not node.inputs]
         for resource, work in self._work:
             if resource.kind == "workers" and any(resource is other for other in read):
@@ -154,7 +161,7 @@ class _Profiler:
                     f"which is busy {self._share(busy)} of the time."
                 )
                 saturated = busy >= _SATURATED * self._elapsed
-                suspects.append(_Suspect(self._elapsed if saturated else busy, sentence))
+                suspects.append(_Suspect(False, self._elapsed if saturated else busy, sentence))
         return suspects
 
     def _share(self, seconds: float) -> str:
