@@ -25,7 +25,10 @@ _DIGITS = r"[0-9]{1,64}(?:_[0-9]{1,64}){0,16}"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _REAL = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:e[-+]?[0-9]+)?", re.I)
 _NON_FINITE = re.compile(r"[-+]?\.?(?:inf|nan)", re.I)
-_JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")\s*(:)?|[{}]')
+_JSON_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_JSON_TOKEN = re.compile(rf"({_JSON_STRING})\s*(:)?|[{{}}]")
+_JSON_COMMENT = re.compile(rf"({_JSON_STRING})|//.*|/\*[\s\S]*?(?:\*/|\Z)")
+_JSON_LAST_COMMA = re.compile(rf"({_JSON_STRING})|,(?=\s*[\]}}])")
 _YAML_TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
 
@@ -58,10 +61,19 @@ def _parsed(parse: Callable[[str], Any], text: str, source: str) -> Any:
     except _Mistake as mistake:
         if mistake.line is None or "\n" not in text:
             raise ConfigError(f"{source}: {mistake.problem}") from None
-        quoted = text.split("\n")[mistake.line - 1].strip()[:100]
-        message = f"{source}, line {mistake.line}: {mistake.problem}\n    {quoted}"
-        raise ConfigError(message.rstrip()) from None
+        lines = text.split("\n")[: mistake.line]
+        hint = _invisible_cause(lines)
+        message = f"{source}, line {mistake.line}: {mistake.problem}{hint}"
+        raise ConfigError(f"{message}\n    {lines[-1].strip()[:100]}".rstrip()) from None
     return document
+
+
+def _invisible_cause(lines: list[str]) -> str:
+    """What an editor does not show, on the last of `lines` or before it."""
+    for number, line in enumerate(lines, 1):
+        if "\N{NO-BREAK SPACE}" in line:
+            return f" Line {number} has a no-break space: type a plain one."
+    return ""
 
 
 def _read_text(path: Path) -> str:
@@ -122,6 +134,9 @@ def _given_twice(key: Any, first_line: int, line: int) -> _Mistake:
 
 
 def _from_json(text: str) -> Any:
+    """Comments and last commas are allowed, as in the settings files of editors."""
+    for extra in (_JSON_COMMENT, _JSON_LAST_COMMA):
+        text = extra.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
     try:
         document = json.loads(text, parse_float=_real, parse_int=_scalar)
     except json.JSONDecodeError as error:
@@ -165,6 +180,8 @@ def _from_yaml(text: str) -> Any:
         mark = error.problem_mark
         began = error.context_mark and f" {error.context} from line {error.context_mark.line + 1}"
         problem = f"Not valid YAML: {error.problem}{began or ''}."
+        if "'\\t'" in problem:
+            problem = "Not valid YAML: use spaces, not tabs."
         raise _Mistake(problem, mark and min(mark.line + 1, _line_at(text, len(text)))) from None
     except yaml.reader.ReaderError as error:
         raise _Mistake(f"Not valid YAML: {error.reason}.", _line_at(text, error.position)) from None
@@ -174,6 +191,12 @@ def _from_yaml(text: str) -> Any:
 class _Composer(yaml.BaseLoader):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> None:
         """Leave every node without a tag, unless it was written with one."""
+
+    def fetch_flow_collection_start(self, token_class: Any) -> None:
+        """The scanner's time grows with the square of the depth, so it is stopped early."""
+        if self.flow_level > MAX_DEPTH:
+            raise _Mistake(_TOO_DEEP, self.line + 1)
+        super().fetch_flow_collection_start(token_class)
 
 
 class _YamlData:

@@ -45,7 +45,7 @@ def _parse_command(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argp
     if unknown:
         flag = unknown[0].partition("=")[0]
         hint = did_you_mean(flag, re.findall(r"--[\w-]+", parser.format_usage()))
-        if "set" in arguments and (flag.startswith("--") or flag != unknown[0]):
+        if not hint and "set" in arguments and (flag.startswith("--") or flag != unknown[0]):
             hint += f" A setting is given as --set {flag.lstrip('-').replace('-', '_')}=VALUE."
         parser.exit(2, f"flowrl: error: `{parser.prog}` does not take {unknown[0]!r}.{hint}\n")
     return arguments

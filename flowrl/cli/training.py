@@ -48,8 +48,9 @@ def train(arguments: Namespace) -> None:
             f"{arguments.out} already holds a run, which is never overwritten. Choose another "
             f"--out, or go on with: {_command('resume', arguments.out, [])}"
         )
+    defaults = algorithm_class(name).config_class.model_fields
+    _require_work_for_ray(arguments, settings.get("num_workers", defaults["num_workers"].default))
     with algorithm_class(name)(env, **with_code(settings)) as algorithm:
-        _require_work_for_ray(algorithm, arguments)
         if is_tuned:
             print(f"Using the preset for {name} on {env} (--no-preset leaves it out).")
         options = {"checkpoint_every": experiment.checkpoint_every}
@@ -65,7 +66,7 @@ def resume(arguments: Namespace) -> None:
     with explaining_missing_code():
         algorithm = Algorithm.load(arguments.directory, **with_code(overrides))
     with algorithm:
-        _require_work_for_ray(algorithm, arguments)
+        _require_work_for_ray(arguments, algorithm.config.num_workers)
         standing = StopRule(stop).standing(algorithm.last_result)
         if reached := {key: limit for key, (value, limit) in standing.items() if value >= limit}:
             print(f"The run has already reached {_spelled(reached)}. Give a new --stop to go on.")
@@ -77,8 +78,8 @@ def resume(arguments: Namespace) -> None:
             _run(algorithm, arguments, stop, out, options, _code_flags(env, overrides))
 
 
-def _require_work_for_ray(algorithm: Algorithm, arguments: Namespace) -> None:
-    if arguments.ray_address and not algorithm.config.num_workers:
+def _require_work_for_ray(arguments: Namespace, num_workers: Any) -> None:
+    if arguments.ray_address and not num_workers:
         raise ConfigError("--ray-address needs workers to put there: add --set num_workers=2.")
 
 

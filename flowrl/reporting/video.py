@@ -5,7 +5,6 @@ import warnings
 from pathlib import Path
 from typing import Any, Self
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
@@ -19,7 +18,7 @@ _ATARI_FPS = 15
 
 
 class Camera(Callbacks):
-    """Callbacks that film the first episode of the first env. Leaving `with` finishes the file.
+    """Callbacks that film the first episode that the first env plays inside `with camera:`.
 
     The env needs `render_mode="rgb_array"`. Atari's cannot render, so is filmed as the policy
     sees it.
@@ -31,20 +30,20 @@ class Camera(Callbacks):
         if self.path.suffix.lower() not in kinds:
             raise ConfigError(f"A recording's file must end in .gif or .mp4, unlike {self.path}.")
         self._film = kinds[self.path.suffix.lower()](self.path)
-        self._is_over = False
+        self._is_rolling = False
         self._held: tuple[np.ndarray, float] | None = None
 
     def on_episode_start(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
         self.on_episode_step(episode=episode, env=env, worker=worker, env_index=env_index)
 
     def on_episode_step(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        if env_index == 0 and not self._is_over:
+        if env_index == 0 and self._is_rolling:
             self._write_held()
             self._held = _picture_of(env, episode)
 
     def on_episode_end(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        if env_index == 0 and not self._is_over:
-            self._is_over = True
+        if env_index == 0 and self._is_rolling:
+            self._is_rolling = False
             if not isinstance(env, VectorEnv):
                 self._write_held()
 
@@ -55,6 +54,7 @@ class Camera(Callbacks):
             self._film.write(*self._held)
 
     def __enter__(self) -> Self:
+        self._is_rolling = True
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -68,10 +68,14 @@ def _picture_of(env: Any, episode: Episode) -> tuple[np.ndarray, float]:
         return newest if newest.ndim == 3 else np.dstack([newest] * 3), _ATARI_FPS
     try:
         picture = env.render()
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise ConfigError(f"Recording needs a package that draws this env: {error}") from error
     except NotImplementedError:
         picture = None
+    except Exception as error:  # Mostly a package or a display that this machine lacks.
+        is_mujoco = type(error).__module__.startswith("mujoco")
+        hint = " With no display, set MUJOCO_GL=egl or osmesa." if is_mujoco else ""
+        raise ConfigError(
+            f"Cannot record, as the env's render() raised {error!r}.{hint}"
+        ) from error
     if np.ndim(picture) == 4:  # A vector env gives one for each of its envs.
         picture = picture[0]
     if np.ndim(picture) != 3:

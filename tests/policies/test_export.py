@@ -6,7 +6,10 @@ import torch
 from gymnasium import spaces
 
 import flowrl as fl
+from flowrl.algorithms.registry import ALGORITHMS, algorithm_class
+from flowrl.algorithms.saved import make_player
 from flowrl.data.spaces import leaves_of
+from flowrl.policies.acting.stochastic import StochasticBehavior
 from flowrl.policies.export import export_onnx
 from flowrl.policies.player import Player
 
@@ -49,7 +52,7 @@ def samples(space):
 
 
 def assert_acts_alike(policy, folder):
-    run, player = exported(policy, folder), Player(policy)
+    run, player = exported(policy, folder), make_player(policy, 0)
     observations = samples(policy.observation_space)
     actions = [player.compute_action(obs) for obs in observations]
     assert len({str(action) for action in actions}) > 1
@@ -93,6 +96,47 @@ def test_squashed_actions_from_pixels(tmp_path):
     pixels = spaces.Box(0, 255, (8, 8, 3), np.uint8)
     actions = spaces.Box(np.float32([-2, 1]), np.float32([2, 5]))
     assert_acts_alike(fl.SACPolicy(pixels, actions, {"model": SMALL}, seed=0), tmp_path)
+
+
+def test_alphazero_without_its_search(tmp_path):
+    observations = spaces.Dict(obs=VECTOR, action_mask=spaces.MultiBinary(6))
+    policy = fl.AlphaZeroPolicy(observations, spaces.Discrete(6), {"model": SMALL})
+    assert_acts_alike(scrambled(policy), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_algorithm(name, tmp_path):
+    actions = spaces.Box(-1, 2, (2,)) if name in ("sac", "td3") else spaces.Discrete(4)
+    policy = algorithm_class(name).policy_class(VECTOR, actions, {"model": SMALL})
+    assert_acts_alike(scrambled(policy), tmp_path)
+
+
+@pytest.mark.slow
+def test_a_recurrent_q_network_on_a_picture_among_other_parts(tmp_path):
+    observations = spaces.Dict(eye=spaces.Box(0, 255, (8, 8, 1), np.uint8), speed=VECTOR)
+    config = {"model": SMALL | {"use_lstm": True}}
+    policy = scrambled(fl.DQNPolicy(observations, spaces.Discrete(4), config))
+    run, player, rows = exported(policy, tmp_path), Player(policy), samples(observations)
+    states = np.random.default_rng(0).standard_normal((ROWS, len(player.initial_state())), "f4")
+    found = run(columns("obs", observations, rows) | {"state": states})
+    expected = [player.compute_action(o, state=s) for o, s in zip(rows, states, strict=True)]
+    assert found["action"].tolist() == [action for action, _ in expected]
+    np.testing.assert_allclose(found["next_state"], [state for _, state in expected], atol=1e-4)
+
+
+def test_acting_by_code_of_ones_own_is_refused(tmp_path):
+    class Contrary(StochasticBehavior):
+        def act(self, *arguments):
+            actions, *rest = super().act(*arguments)
+            return 1 - actions, *rest
+
+    class ContraryPolicy(fl.PPOPolicy):
+        def make_behavior(self):
+            return Contrary(self.anatomy, None)
+
+    with pytest.raises(fl.ConfigError, match="Contrary picks actions by code of its own"):
+        export_onnx(ContraryPolicy(VECTOR, spaces.Discrete(2), {"model": SMALL}), tmp_path / "p")
 
 
 def test_recurrent_state_goes_in_and_out(tmp_path):
