@@ -21,7 +21,7 @@ class Knapsack(gymnasium.Env):
     that can still be packed, and last the room that is left. An illegal move ends the episode.
     """
 
-    def __init__(self, num_items: int = 12) -> None:
+    def __init__(self, num_items: int = 20) -> None:
         self.num_items = require_count("num_items", num_items)
         self.action_space = spaces.Discrete(self.num_items)
         self.observation_space = spaces.Dict(
