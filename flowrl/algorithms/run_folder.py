@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from flowrl.checkpoint.store import MANIFEST, Directory, is_checkpoint
+from flowrl.checkpoint.store import MANIFEST, Directory, as_folder, is_checkpoint
 from flowrl.errors import CheckpointError, ConfigError
 from flowrl.reporting.loggers import CSVLogger, JSONLogger, json_text
 
@@ -23,7 +23,7 @@ _CHECKPOINT = re.compile(r"checkpoint_(\d+)")
 
 def fresh_folder(parent: Directory, stem: str) -> Path:
     """Make a folder that no one else has: `stem`, or else `stem_2`, `stem_3` and so on."""
-    parent = Path(parent).expanduser()
+    parent = as_folder(parent)
     stem = re.sub(r"[^\w.-]+", "_", stem)
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     with _writing(parent):
@@ -38,9 +38,7 @@ class RunFolder:
     """Making one touches nothing on disk."""
 
     def __init__(self, path: Directory) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise ConfigError(f"A folder must be given as a path, not as {path!r}.")
-        self.path = Path(path).expanduser()
+        self.path = as_folder(path)
         self._loggers = JSONLogger(self.path / _LOG), CSVLogger(self.path / _TABLE)
 
     # Reading

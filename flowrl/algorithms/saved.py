@@ -150,7 +150,16 @@ class Saved:
 def read_saved(directory: Directory) -> Saved:
     """The checkpoint in `directory`, or the latest one if that is a run folder."""
     run = RunFolder(directory)
-    folder = run.latest_checkpoint() if run.exists() and not is_checkpoint(run.path) else run.path
+    if not run.exists():
+        return _read(run.path)
+    if not is_checkpoint(run.path):
+        return _read(run.latest_checkpoint())
+    # `save` was pointed at the run folder itself, and the run may have gone on since.
+    found = map(_read, [run.path, *run.checkpoints()[-1:]])
+    return max(found, key=lambda saved: saved.algorithm["last_result"].get("training_iteration", 0))
+
+
+def _read(folder: Path) -> Saved:
     state = read_checkpoint(folder)
     if "algorithm" not in state:
         raise CheckpointError(

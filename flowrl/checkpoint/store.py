@@ -20,7 +20,7 @@ from safetensors.numpy import load_file
 
 from flowrl.checkpoint.codec import decode, encode
 from flowrl.checkpoint.tensors import safetensors_pieces
-from flowrl.errors import CheckpointError
+from flowrl.errors import CheckpointError, ConfigError
 
 FORMAT = "flowrl-checkpoint"
 VERSION = 1
@@ -32,7 +32,7 @@ Directory = str | os.PathLike[str]
 
 def write_checkpoint(directory: Directory, state: dict[str, Any]) -> Path:
     """Store the plain data `state` in `directory`, in place of any checkpoint that is there."""
-    folder = Path(directory).expanduser()
+    folder = as_folder(directory)
     encoded, arrays = encode(state)
     stem = f"flowrl-{secrets.token_hex(8)}"
     try:
@@ -56,7 +56,7 @@ def write_checkpoint(directory: Directory, state: dict[str, Any]) -> Path:
 
 def read_checkpoint(directory: Directory) -> dict[str, Any]:
     """The state that `write_checkpoint` stored, once its checksums are found right."""
-    folder = Path(directory).expanduser()
+    folder = as_folder(directory)
     try:
         manifest = _read_manifest(folder)
         return decode(manifest["state"], _read_arrays(folder, manifest["arrays"]))
@@ -68,7 +68,13 @@ def read_checkpoint(directory: Directory) -> dict[str, Any]:
 
 def is_checkpoint(directory: Directory) -> bool:
     """Whether `directory` holds a checkpoint, whole or not."""
-    return os.path.isfile(Path(directory).expanduser() / MANIFEST)
+    return os.path.isfile(as_folder(directory) / MANIFEST)
+
+
+def as_folder(directory: Directory) -> Path:
+    if not isinstance(directory, str | os.PathLike):
+        raise ConfigError(f"A folder must be given as a path, not as {directory!r}.")
+    return Path(directory).expanduser()
 
 
 def _write_file(path: Path, pieces: Iterable[bytes]) -> dict[str, Any]:

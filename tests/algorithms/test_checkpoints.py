@@ -266,6 +266,18 @@ def test_leaving_the_buffer_out_is_told_once(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Checkpoints leave out")
+def test_no_burst_of_updates_follows_the_second_warm_up(tmp_path):
+    before = saved(tmp_path, fl.DQN, base=Q, training_intensity=4, train_batch_size=8).last_result
+    with fl.load(tmp_path) as algo:
+        after = algo.train()
+    sampled, trained = (
+        after["counters"][name] - before["counters"][name]
+        for name in (fl.STEPS_SAMPLED_COUNTER, fl.STEPS_TRAINED_COUNTER)
+    )
+    assert sampled == 40 and 0 < trained <= 4 * (sampled - 20 + 4)
+
+
+@pytest.mark.filterwarnings("ignore:Checkpoints leave out")
 @pytest.mark.parametrize(("stored", "told"), [(True, "with its"), (False, "without its")])
 def test_an_unexpected_buffer_or_lack_of_one_warns(tmp_path, stored, told):
     saved(tmp_path, fl.SimpleQ, base=Q, store_buffer_in_checkpoints=stored)
@@ -359,6 +371,8 @@ def test_a_failed_load_leaves_no_process(tmp_path):
 def test_a_folder_that_is_not_there_is_named(tmp_path):
     with pytest.raises(fl.CheckpointError, match=r"nowhere.*missing"):
         fl.load(tmp_path / "nowhere")
+    with pytest.raises(fl.ConfigError, match="as a path"), fl.PPO("CartPole-v1", **PPO) as algo:
+        algo.save(None)
 
 
 # One policy

@@ -70,7 +70,7 @@ def test_saves_fall_on_both_sides_of_the_switch_to_the_compiled_update(runs, nam
 
 def test_what_is_easily_lost_has_left_its_first_value_by_the_save(runs):
     ppo, sac, q = (policy_in(runs[name][1]) for name in ("ppo", "sac", "simple-q"))
-    assert ppo["coefficients"]["kl_coeff"] > 0.25
+    assert ppo["coefficients"]["kl_coeff"] != pytest.approx(0.2)
     assert ppo["updates"][0]["adam"]["count"] == 12 and q["updates"][0]["lr"] < 0.01
     assert [value != 0 for name, value in sac["weights"].items() if "alpha" in name] == [True]
     assert 0 < q["counts"]["updates_at_target_update"] < q["counts"]["num_updates"]
@@ -86,6 +86,29 @@ def test_restore_takes_a_run_with_another_seed_to_the_checkpoint(runs, name):
     algo = cases.begin(cases.CASES[name], seed=5)
     algo.restore(folder)
     assert cases.finish(algo) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("a2c", cases.INLINE),
+        ("simple-q", cases.INLINE),
+        ("simple-q-workers-parameter-noise", {"num_workers": 3}),
+        ("dqn-processes", {"num_workers": 0}),
+        ("sac-workers", {"num_workers": 1, "num_envs_per_worker": 4}),
+        ("td3", {"replay_buffer_config": {"capacity": 1000}, "train_batch_size": 4}),
+    ],
+)
+def test_other_workers_or_sizes_go_on_from_all_that_was_learned(runs, name, changes):
+    with fl.load(runs[name][1], **changes) as algo:
+        state, saved = algo.get_policy().state_dict(), policy_in(runs[name][1])
+        for part in ("weights", "target", "counts", "filter"):
+            np.testing.assert_equal(state[part], saved[part])
+        before, after = algo.last_result, algo.train()
+    assert after["training_iteration"] == cases.ITERATIONS + 1
+    assert after["timesteps_total"] > before["timesteps_total"]
+    for buffer, earlier in before["buffers"].items():
+        assert after["buffers"][buffer]["size"] >= earlier["size"]
 
 
 def test_an_env_parameter_reaches_workers_that_were_not_there(runs):
@@ -123,7 +146,7 @@ def test_asynchronous_algorithms_keep_counters_weights_and_adam(name, tmp_path):
             algo.save(tmp_path)
     saved = policy_in(tmp_path)
     assert saved["counts"]["num_updates"] > 0
-    with fl.load(tmp_path) as algo:
+    with fl.load(tmp_path, num_workers=1) as algo:
         np.testing.assert_equal(algo.get_policy().state_dict(), saved)
         for counter in (fl.STEPS_SAMPLED_COUNTER, fl.STEPS_TRAINED_COUNTER):
             assert algo.plan.metrics.counters[counter] >= before["counters"][counter]
@@ -131,3 +154,5 @@ def test_asynchronous_algorithms_keep_counters_weights_and_adam(name, tmp_path):
     assert after["training_iteration"] == before["training_iteration"] + 1
     assert after["timesteps_total"] > before["timesteps_total"]
     assert after["time_total_s"] > before["time_total_s"]
+    for buffer, earlier in before["buffers"].items():
+        assert after["buffers"][buffer].get("num_added", 0) >= earlier.get("num_added", 0)

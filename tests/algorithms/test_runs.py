@@ -188,6 +188,16 @@ def test_going_on_from_an_earlier_checkpoint_sets_later_ones_aside(ppo, tmp_path
     assert (tmp_path / "superseded" / "progress.jsonl").read_text().count("\n") == 3
 
 
+def test_a_save_into_the_run_folder_is_loaded_only_while_it_is_the_latest(ppo, tmp_path):
+    algo = ppo()
+    algo.run(until(1), out=tmp_path, progress=False)
+    algo.train()
+    algo.save(tmp_path)
+    assert ppo(tmp_path).iteration == 2
+    algo.run(until(3), out=tmp_path, progress=False)
+    assert ppo(tmp_path).iteration == 3
+
+
 def test_a_run_never_overwrites_another(ppo, tmp_path):
     ppo().run(until(1), out=tmp_path / "a", progress=False)
     ppo().run(until(1), out=tmp_path / "b", progress=False)
