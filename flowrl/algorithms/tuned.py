@@ -14,58 +14,140 @@ class Tuned(NamedTuple):
         return solved | {"timesteps_total": self.steps}
 
 
-_TANH = {"model": {"fcnet_hiddens": [64, 64]}}
-_RELU = {"model": {"fcnet_hiddens": [64, 64], "fcnet_activation": "relu"}}
-_BY_STEPS = {"min_time_s_per_reporting": 0}  # Results fall on the same steps in every run.
-_NORMALIZED = {"observation_filter": "MeanStdFilter", "reward_scaling": True}
+def _network(width: int, activation: str) -> dict[str, Any]:
+    return {"model": {"fcnet_hiddens": [width, width], "fcnet_activation": activation}}
 
-_Q = {**_RELU, **_BY_STEPS, "num_envs_per_worker": 4, "train_batch_size": 128, "lr": 1e-3}
-_ACTOR_LEARNER = {
-    **_TANH,
-    "num_envs_per_worker": 8,
-    "rollout_fragment_length": 32,
+
+def _decay(lr: float, steps: int, final: float) -> dict[str, Any]:
+    """`final` is never 0, so that a run that outlasts its budget still learns."""
+    return {"lr_schedule": [[0, lr], [steps, final]]}
+
+
+def _epsilon(steps: int, final: float) -> dict[str, Any]:
+    return {"exploration_config": {"epsilon_timesteps": steps, "final_epsilon": final}}
+
+
+def _result_every(steps: int) -> dict[str, Any]:
+    """By steps and not by the clock, so that a seed's results are the same on any machine."""
+    return {"min_time_s_per_reporting": 0, "min_sample_timesteps_per_reporting": steps}
+
+
+_FILTER = {"observation_filter": "MeanStdFilter"}
+_PPO = {**_network(64, "tanh"), **_FILTER, "reward_scaling": True, "num_envs_per_worker": 16}
+_OFF_POLICY = {**_network(64, "relu"), **_result_every(1000), "train_batch_size": 128}
+_DQN = {
+    **_OFF_POLICY,
+    "num_envs_per_worker": 4,
+    "rollout_fragment_length": 16,
+    "training_intensity": 8,
+    "n_step": 5,
+}
+
+# CartPole
+
+_ACTOR_CRITIC = {
+    **_network(64, "tanh"),
+    **_result_every(5000),
+    **_decay(1.5e-3, 300_000, 1e-4),
+    "num_envs_per_worker": 16,
+    "rollout_fragment_length": 16,
     "train_batch_size": 256,
-    "lr": 1e-3,
+    "gamma": 0.98,
+    "lambda_": 0.9,
+    "entropy_coeff": 0.001,
 }
-_MUJOCO = {
-    **_TANH,
-    **_NORMALIZED,
-    "num_envs_per_worker": 8,
-    "sgd_minibatch_size": 256,
-    "lr_schedule": [[0, 6e-4], [1_000_000, 0]],
-}
-
-TUNED: dict[tuple[str, str], Tuned] = {
-    ("ppo", "CartPole-v1"): Tuned(
+_CARTPOLE = {
+    "ppo": Tuned(
         {
-            **_TANH,
-            "num_envs_per_worker": 16,
+            **_PPO,
+            **_network(32, "tanh"),
+            **_decay(8e-3, 30_000, 1e-3),
             "train_batch_size": 512,
-            "sgd_minibatch_size": 256,
-            "num_sgd_iter": 8,
-            "gamma": 0.98,
-            "lambda_": 0.8,
-            "lr": 2e-3,
-            "reward_scaling": True,
+            "sgd_minibatch_size": 512,
+            "num_sgd_iter": 6,
+            "lambda_": 0.9,
         },
         300_000,
         475,
     ),
-    ("a2c", "CartPole-v1"): Tuned(
-        {**_TANH, "num_envs_per_worker": 16, "train_batch_size": 256, "lr": 2e-3}, 500_000, 475
+    "a2c": Tuned(_ACTOR_CRITIC, 500_000, 475),
+    "a3c": Tuned(_ACTOR_CRITIC, 1_000_000, 475),
+    "impala": Tuned(_ACTOR_CRITIC, 1_000_000, 475),
+    "appo": Tuned(_ACTOR_CRITIC, 1_000_000, 475),
+    "simpleq": Tuned(
+        {
+            **_OFF_POLICY,
+            **_FILTER,
+            **_epsilon(5000, 0.1),
+            "num_envs_per_worker": 8,
+            "rollout_fragment_length": 1,
+            "target_network_update_freq": 1000,
+            "target_network_update_by": "sampled",
+            "gamma": 0.95,
+            "lr": 2e-3,
+        },
+        100_000,
     ),
-    ("a3c", "CartPole-v1"): Tuned({**_TANH, "num_envs_per_worker": 16, "lr": 1e-3}, 1_000_000, 475),
-    ("impala", "CartPole-v1"): Tuned(_ACTOR_LEARNER, 2_000_000, 450),
-    ("appo", "CartPole-v1"): Tuned(_ACTOR_LEARNER, 2_000_000, 450),
-    ("simpleq", "CartPole-v1"): Tuned(_Q, 100_000, 450),
-    ("dqn", "CartPole-v1"): Tuned({**_Q, "n_step": 3}, 50_000, 450),
-    ("apex", "CartPole-v1"): Tuned({**_RELU, "num_envs_per_worker": 4}, 1_000_000, 450),
-    ("ppo", "Pendulum-v1"): Tuned(
-        {**_TANH, **_NORMALIZED, "num_envs_per_worker": 8, "gamma": 0.9, "lr": 1e-3}, 100_000
+    "dqn": Tuned(
+        {
+            **_DQN,
+            **_FILTER,
+            **_decay(3e-3, 50_000, 1e-5),
+            **_epsilon(8000, 0.04),
+            "gamma": 0.98,
+            # Falls are rare, and the Huber loss caps their pull. Uncorrected priorities restore it.
+            "replay_buffer_config": {"prioritized_replay_alpha": 0.8, "prioritized_replay_beta": 0},
+        },
+        50_000,
     ),
-    ("appo", "Pendulum-v1"): Tuned({**_ACTOR_LEARNER, "gamma": 0.9}, 1_000_000),
-    ("sac", "Pendulum-v1"): Tuned({**_RELU, **_BY_STEPS, "lr": 1e-3}, 20_000),
-    ("td3", "Pendulum-v1"): Tuned({**_RELU, **_BY_STEPS, "gamma": 0.98}, 20_000),
-    ("ppo", "HalfCheetah-v5"): Tuned(_MUJOCO, 1_000_000),
-    ("ppo", "Hopper-v5"): Tuned(_MUJOCO, 1_000_000),
+    "apex": Tuned(
+        {
+            **_network(64, "relu"),
+            **_result_every(5000),
+            **_FILTER,
+            "rollout_fragment_length": 32,
+            "n_step": 5,
+            "gamma": 0.98,
+            "lr": 2e-3,
+            "target_network_update_freq": 8000,
+            "replay_buffer_config": {"prioritized_replay_alpha": 0.8, "prioritized_replay_beta": 0},
+        },
+        300_000,
+    ),
+}
+
+# Pendulum
+
+_TWIN_CRITICS = {
+    **_OFF_POLICY,
+    **_decay(2e-3, 20_000, 1e-4),
+    "rollout_fragment_length": 4,
+    "training_intensity": 64,
+    "n_step": 3,
+    "gamma": 0.98,
+    "tau": 0.02,
+}
+_PENDULUM = {
+    "ppo": Tuned(
+        {
+            **_PPO,
+            **_decay(3e-3, 100_000, 1e-4),
+            "sgd_minibatch_size": 256,
+            "gamma": 0.95,
+            "lambda_": 0.9,
+        },
+        100_000,
+    ),
+    "appo": Tuned({**_ACTOR_CRITIC, **_network(64, "relu"), **_FILTER, "gamma": 0.92}, 200_000),
+    "sac": Tuned(_TWIN_CRITICS, 20_000),
+    "td3": Tuned(_TWIN_CRITICS, 20_000),
+}
+
+_MUJOCO = Tuned({**_PPO, **_decay(8e-4, 1_000_000, 1e-5), "sgd_minibatch_size": 256}, 1_000_000)
+
+TUNED: dict[tuple[str, str], Tuned] = {
+    **{(name, "CartPole-v1"): tuned for name, tuned in _CARTPOLE.items()},
+    **{(name, "Pendulum-v1"): tuned for name, tuned in _PENDULUM.items()},
+    ("ppo", "HalfCheetah-v5"): _MUJOCO,
+    ("ppo", "Hopper-v5"): _MUJOCO,
 }
