@@ -1,4 +1,4 @@
-"""Draws each algorithm's real plan to docs/pictures/<algorithm>.svg: `python docs/draw_plans.py`."""
+"""Draws each algorithm's real plan into docs/pictures: `python docs/draw_plans.py`."""
 
 from pathlib import Path
 

@@ -1,0 +1,166 @@
+"""What the manual says of the algorithms is true: its features, settings, plans and pictures."""
+
+import ast
+import inspect
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from torch import nn
+
+import flowrl as fl
+from flowrl.algorithms.impala import actor_learner_plan
+from flowrl.algorithms.registry import algorithm_class
+
+DOCS = Path(__file__).parents[3] / "docs"
+FAMILIES = ["policy-gradients", "actor-learner", "q-learning", "continuous-control"]
+
+
+def tables(*pages):
+    """Each table as a list of rows, each a dict by heading."""
+    for page in pages:
+        for table in re.findall(r"(?:^\|.*\n)+", (DOCS / f"{page}.md").read_text(), re.MULTILINE):
+            lines = (re.split(r"(?<!\\)\|", line)[1:-1] for line in table.splitlines())
+            headings, _, *rows = ([cell.strip() for cell in line] for line in lines)
+            yield [dict(zip(headings, row, strict=True)) for row in rows]
+
+
+BOX = spaces.Box(-1, 3, (2,), np.float64)
+CHOICES = spaces.Tuple([spaces.MultiDiscrete([[2, 3]]), spaces.MultiBinary(2)])
+FEATURES = {
+    "Discrete actions": {"actions": spaces.Discrete(3, start=-1)},
+    "Bounded Box actions": {"actions": BOX},
+    "Unbounded Box actions": {"actions": spaces.Box(0, np.inf, (2,))},
+    "Several choices, or mixed actions": {"actions": spaces.Dict(how=CHOICES, far=BOX)},
+    "Nested observations": {"observations": spaces.Dict(z=CHOICES, a=BOX)},
+    "Action masks": {
+        "observations": spaces.Dict(action_mask=spaces.MultiBinary(4), obs=BOX),
+        "actions": spaces.Discrete(4),
+    },
+    "Pixels": {"observations": spaces.Box(0, 255, (8, 8, 3), np.uint8)},
+    "LSTM": {"model": {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 4}},
+    "Your own model": {"model": {"custom_model": nn.Linear(3, 5)}},
+    "Observation filter": {"observation_filter": "MeanStdFilter"},
+    "Several agents": {"pair": True, "policies": ["a", "b"]},
+    "Several learners": {"num_learners": 2, "backend": "multiprocess"},
+}
+(FEATURE_TABLE,) = (table for table in tables("algorithms") if "Feature" in table[0])
+CELLS = {(row["Feature"], name): row[name] for row in FEATURE_TABLE for name in list(row)[1:]}
+
+
+def cells(works):
+    for (feature, name), cell in CELLS.items():
+        if cell.startswith("✓") == works:
+            starts_processes = works and feature == "Several learners"
+            yield pytest.param(feature, name, marks=[pytest.mark.slow] * starts_processes)
+
+
+@pytest.mark.parametrize(("feature", "name"), list(cells(works=True)))
+def test_a_ticked_feature_trains_every_weight(small, feature, name):
+    footnote = {"n_step": 1} if CELLS[feature, name].endswith("¹") else {}
+    algorithm = small(name, **FEATURES[feature], **footnote)
+    before = algorithm.get_weights()
+    for _ in range(4):
+        result = algorithm.train()
+    assert np.isfinite(algorithm.evaluate(2)["episode_reward_mean"])
+    for policy_id, weights in algorithm.get_weights().items():
+        assert np.isfinite(list(result["learner"][policy_id].values())).all()
+        assert [
+            key for key in weights if np.array_equal(weights[key], before[policy_id][key])
+        ] == []
+
+
+def test_the_filter_reaches_every_worker(small, name):
+    every_800_steps = {"num_workers": 2, "min_sample_timesteps_per_reporting": 800}
+    algorithm = small(
+        name, observation_filter="MeanStdFilter", rollout_fragment_length=100, **every_800_steps
+    )
+    for _ in range(2):
+        algorithm.train()
+    for normalizer in algorithm.workers.foreach_worker(
+        lambda w: w.behaviors["default_policy"].normalizer
+    ):
+        assert normalizer.mean == pytest.approx([0.5] * 3, abs=0.5)
+
+
+@pytest.mark.parametrize(("feature", "name"), list(cells(works=False)))
+def test_any_other_is_refused_and_names_the_algorithms_that_have_it(small, feature, name):
+    with pytest.raises(fl.ConfigError) as refusal:
+        small(name, **FEATURES[feature])
+    if "actions" in FEATURES[feature]:
+        able = [other for (row, other), cell in CELLS.items() if row == feature and cell == "✓"]
+        assert set(able) <= set(re.findall(r"\w+", str(refusal.value)))
+
+
+def documented(column, *pages):
+    """The defaults in `column`, by their dotted names."""
+    found = {}
+    for row in (row for table in tables(*pages) for row in table if column in row):
+        heading, names = next(iter(row.items()))
+        if row[column] and (match := re.fullmatch(r"Setting|Key of `(\w+)`", heading)):
+            for name in re.findall(r"`(.+?)`", names):
+                key = f"{match[1]}.{name}" if match[1] else name
+                found[key] = ast.literal_eval(row[column].strip("`"))
+    return found
+
+
+def test_the_settings_tables_have_every_setting_and_its_default(name):
+    config, defaults = getattr(fl, name).config_class(), {}
+    for key, value in config.to_dict().items():
+        nested = isinstance(value, dict) and value
+        defaults |= {f"{key}.{k}": v for k, v in value.items()} if nested else {key: value}
+    common = documented("Default", "algorithms", "models-and-spaces")
+    assert common | documented(name, *FAMILIES) == defaults
+
+
+@pytest.fixture(scope="module")
+def printed_plans():
+    """The functions that the families' pages define."""
+    namespace = {}
+    for page in FAMILIES:
+        for block in re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.S):
+            tree = ast.parse(block)
+            tree.body = [node for node in tree.body if not isinstance(node, ast.With)]
+            exec(compile(tree, page, "exec"), namespace)
+    return namespace
+
+
+LINE_LIMITS = {
+    "a3c": 9,
+    "simpleq": 30,
+    "impala": 38,
+    "appo": 38,
+    "ppo": 39,
+    "a2c": 41,
+    "dqn": 65,
+    "apex": 108,
+}
+
+
+@pytest.mark.parametrize("key", LINE_LIMITS)
+def test_a_printed_plan_is_the_real_one(printed_plans, key):
+    build = algorithm_class(key).unstarted
+    with (
+        build("CartPole-v1") as real,
+        build("CartPole-v1", execution_plan=printed_plans[f"{key}_plan"]) as printed,
+    ):
+        assert printed.plan.describe() == real.plan.describe()
+
+
+@pytest.mark.parametrize(("key", "limit"), LINE_LIMITS.items())
+def test_a_plan_is_at_most_half_as_long_as_rllibs(key, limit):
+    source = inspect.getsource(algorithm_class(key).execution_plan)
+    if "actor_learner_plan" in source:
+        source += inspect.getsource(actor_learner_plan)
+    lines = [line for line in map(str.strip, source.splitlines()) if line[:1] not in '#"']
+    assert len(lines) <= limit / 2
+
+
+def test_the_pictures_are_up_to_date():
+    """If not, run `python docs/draw_plans.py`."""
+    script = runpy.run_path(str(DOCS / "draw_plans.py"))
+    for key in script["ENVS"]:
+        assert (DOCS / "pictures" / f"{key}.svg").read_text("utf-8") == script["picture"](key), key
