@@ -45,17 +45,19 @@ class CircularBuffer(Channel, Buffer):
         self.iterations_per_batch = require_count("iterations_per_batch", iterations_per_batch)
         self.num_steps_dropped = self.num_steps_dropped_untrained = 0
         self._slots: deque[_Slot] = deque()  # Oldest first. A spent one stays, without its batch.
-        self._changed = threading.Condition()
+        # Entered directly: a Ctrl-C could fall inside the condition's `__enter__`, and leak it.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._add_timer, self._sample_timer = Timer(), Timer()
 
     def __len__(self) -> int:
-        with self._changed:
+        with self._lock:
             return sum(slot.uses_left for slot in self._slots)
 
     @property
     def filled(self) -> bool:
         """Whether `num_batches` batches have been added."""
-        with self._changed:
+        with self._lock:
             return len(self._slots) == self.num_batches
 
     def add(self, batch: Any) -> int:
@@ -65,7 +67,7 @@ class CircularBuffer(Channel, Buffer):
     def sample(self, timeout: float | None = None) -> Any:
         """Spend a use, drawn uniformly. Sleeps while there is none, then raises `queue.Empty`."""
         started = time.perf_counter()
-        with self._changed:
+        with self._lock:
             uses = self._changed.wait_for(self.__len__, timeout)
             if not uses:
                 raise queue.Empty
@@ -90,7 +92,7 @@ class CircularBuffer(Channel, Buffer):
         return f"CircularBuffer({self.num_batches} batches × {self.iterations_per_batch} uses)"
 
     def statistics(self) -> dict[str, float]:
-        with self._changed:
+        with self._lock:
             return {
                 **super().statistics(),
                 "capacity": self.num_batches * self.iterations_per_batch,
@@ -101,12 +103,12 @@ class CircularBuffer(Channel, Buffer):
             }
 
     def state_dict(self) -> dict[str, Any]:
-        with self._changed:
+        with self._lock:
             dropped = [self.num_steps_dropped, self.num_steps_dropped_untrained]
             return {**super().state_dict(), "dropped": dropped}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        with self._changed:
+        with self._lock:
             super().load_state_dict(state)
             self.num_steps_dropped, self.num_steps_dropped_untrained = state["dropped"]
             self._changed.notify_all()
@@ -116,7 +118,7 @@ class CircularBuffer(Channel, Buffer):
         """Add `batch`. Gives the steps that this dropped, and those of them never handed out."""
         started = time.perf_counter()
         dropped = untrained = 0
-        with self._changed:
+        with self._lock:
             if self.filled and (evicted := self._slots.popleft()).uses_left:
                 dropped = _env_steps(evicted.batch)
                 untrained = dropped if evicted.uses_left == self.iterations_per_batch else 0
