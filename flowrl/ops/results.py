@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import model_validator
 
-from flowrl.errors import PlanArgumentError, did_you_mean, require_count
+from flowrl.errors import PlanArgumentError, PlanError, did_you_mean, require_count
 from flowrl.flow.calls import Call
 from flowrl.flow.iterator import LocalIterator, nodes_of
-from flowrl.flow.node import Absorber, Node, resources_of
-from flowrl.flow.resource import Resource
+from flowrl.flow.node import Absorber, Node, resources_of, walk
+from flowrl.flow.resource import Resource, Use
 from flowrl.flow.signals import AGAIN, Signal
 from flowrl.ops.base import WorkersOperator, require_amount, require_workers
 from flowrl.settings import Count, NonNegative, Settings, Whole
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 Result = dict[str, Any]
 
 _MIN_STEPS, _MIN_STEPS_ALIAS = "min_sample_timesteps_per_reporting", "timesteps_per_iteration"
+_MAX_IDLE_TURNS = 1000  # Each of a hundred items.
 
 
 class ReportingConfig(Settings):
@@ -161,6 +162,7 @@ class _Report(Call, Absorber):
         self.min_steps = config.min_sample_timesteps_per_reporting
         self.min_seconds = config.min_time_s_per_reporting
         self.steps_reported = 0
+        self._idle_turns = 0
 
     def pull(self) -> Any:
         stopwatch = self.function.stopwatch
@@ -188,7 +190,20 @@ class _Report(Call, Absorber):
                 self.steps_reported, self.absorbed = steps, 0
                 return item
             if self.absorb():
+                if too_few and not steps:
+                    self._note_idle_turn()
                 return AGAIN
+
+    def _note_idle_turn(self) -> None:
+        self._idle_turns += 1
+        if self._idle_turns % _MAX_IDLE_TURNS:
+            return
+        sampling = Use(self.function.workers, "reads")
+        if not any(sampling in node.uses() for node in walk(self)):
+            raise PlanError(
+                f"{self}, waits for {self.min_steps} steps, but its stream neither samples nor "
+                f"trains. Give it one that does, or leave out {_MIN_STEPS}."
+            )
 
     def _steps(self) -> int:
         """A plan may train on recordings, or sample by direct calls, which no source counts."""

@@ -2,12 +2,14 @@
 
 import re
 import time
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import gymnasium
 import pytest
 
 import flowrl as fl
+from flowrl.flow.inspection import profiling, stopwatch
 
 SMALL = {"model": {"fcnet_hiddens": [8]}, "compile": False}
 
@@ -32,57 +34,46 @@ def test_an_algorithms_plan_shows_its_settings_and_loops(name, phrases):
     assert operators and [operator for operator in operators if operator not in drawn] == []
 
 
-class Slow:
-    """Takes twenty times as long as all else that a pull of the plan does, however busy the machine."""
+@pytest.fixture
+def slow(monkeypatch):
+    """An operator that puts the profiler's clock forward by a minute, and so need not sleep."""
+    calls = []
+    clock = SimpleNamespace(perf_counter=lambda: time.perf_counter() + 60 * len(calls))
+    for module in (profiling, stopwatch):
+        monkeypatch.setattr(module, "time", clock)
 
-    def __init__(self, plan_for):
-        with plan_for(lambda item: item) as plan:
-            next(plan)
-            self.seconds = max(20 * plan.profile(2).elapsed_s / 2, 0.05)
-
-    def __call__(self, item):
-        time.sleep(self.seconds)
+    def slow(item):
+        calls.append(None)
         return item
 
-
-@pytest.fixture(scope="module")
-def workers():
-    sizes = {"num_workers": 2, "rollout_fragment_length": 2}
-    with fl.WorkerSet("CartPole-v1", fl.DQNPolicy, policy_config=SMALL, **sizes) as workers:
-        yield workers
+    return slow
 
 
 @pytest.mark.parametrize("place", ["workers", "store", "replay", "trained", "results"])
-def test_a_slow_operator_is_found_wherever_it_is_put(workers, place):
-    def plan_for(operator):
-        def at(name, stream):
-            return stream.for_each(operator) if name == place else stream
+def test_a_slow_operator_is_found_wherever_it_is_put(real_workers, slow, place):
+    def at(name, stream):
+        return stream.for_each(slow) if name == place else stream
 
-        buffer = fl.ReplayBuffer(100, replay_batch_size=4)
-        rollouts = at("workers", fl.ParallelRollouts(workers, mode="raw")).gather_sync()
-        store = at("store", rollouts).for_each(fl.StoreToReplay(local_buffer=buffer))
-        train = at("replay", fl.Replay(local_buffer=buffer)).for_each(fl.TrainOneStep(workers))
-        branches = [store, at("trained", train)]
-        both = fl.Concurrently(branches, output_indexes=[1], round_robin_weights=[2, 1])
-        return at("results", fl.StandardMetricsReporting(both, workers))
-
-    with plan_for(Slow(plan_for)) as plan:
-        rows = plan.profile(2)
-    assert rows[0].name == "Slow" and rows.bottleneck.startswith("The bottleneck is Slow")
+    workers, buffer = real_workers(fl.DQNPolicy, num_workers=2), fl.ReplayBuffer(100)
+    rollouts = at("workers", fl.ParallelRollouts(workers, mode="raw")).gather_sync()
+    store = at("store", rollouts).for_each(fl.StoreToReplay(local_buffer=buffer))
+    train = at("replay", fl.Replay(local_buffer=buffer)).for_each(fl.TrainOneStep(workers))
+    both = fl.Concurrently([store, at("trained", train)], output_indexes=[1])
+    rows = at("results", fl.StandardMetricsReporting(both, workers)).profile(2)
+    assert (rows[0].name, rows[0].calls) == ("slow", 2)
     assert (rows[0].where == "on the workers") == (place == "workers")
+    assert rows.bottleneck.startswith("The bottleneck is slow, which takes ")
 
 
-def test_a_learner_that_never_rests_does_not_hide_a_slow_step_on_the_workers(workers):
-    def slow(batch):
-        time.sleep(0.3)
-        return batch
-
-    buffer, learner = fl.ReplayBuffer(100, replay_batch_size=4), fl.LearnerThread(workers)
-    buffer.add(fl.synchronous_parallel_sample(workers))
-    rollouts = fl.ParallelRollouts(workers, mode="raw").for_each(slow).gather_async()
-    replay = fl.Replay(local_buffer=buffer).for_each(fl.Enqueue(learner.inqueue))
-    branches = [rollouts, replay, fl.Dequeue(learner.outqueue)]
-    with fl.Concurrently(branches, mode="async", output_indexes=[0]) as plan:
+@pytest.mark.parametrize("place", ["workers", "driver"])
+def test_a_learner_that_never_rests_does_not_hide_a_slow_operator(real_workers, slow, place):
+    workers = real_workers(fl.DQNPolicy)
+    learner = fl.LearnerThread(workers)
+    learner.work_seconds = lambda: {"learn": stopwatch.time.perf_counter()}
+    raw = fl.ParallelRollouts(workers, mode="raw")
+    on_workers, on_driver = raw.for_each(slow).gather_async(), raw.gather_async().for_each(slow)
+    feed = (on_workers if place == "workers" else on_driver).for_each(fl.Enqueue(learner.inqueue))
+    with fl.Concurrently([feed, fl.Dequeue(learner.outqueue)], mode="async") as plan:
         rows = plan.profile(4)
     assert rows.bottleneck.startswith("The bottleneck is slow") and "LearnerThread" in str(rows)
 

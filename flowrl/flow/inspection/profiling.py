@@ -97,7 +97,7 @@ class _Profiler:
         for node, watch in self._watches.items():
             reading, steps = watch.reading, self._step_rows(node)
             cost = reading.self_s + self._felt_wait(node)
-            if any(shard[0].pid == os.getpid() for shard in self._on_shards.get(node, ())):
+            if os.getpid() in self._pids(node):
                 reading.self_s -= sum(row.self_s for row in steps)  # Inline, they ran in its pull.
             rows += [Row.of([reading], os.path.basename(node.origin)), *steps]
             is_dominant = self._is_dominant(node, steps)
@@ -112,11 +112,15 @@ class _Profiler:
         by_step = list(zip(*self._on_shards.get(node, ()), strict=True))[1:]
         return [Row.of(readings, "on the workers") for readings in by_step]
 
+    def _pids(self, node: Node) -> set[int]:
+        """The processes that the steps of `node` run in."""
+        return {shard[0].pid for shard in self._on_shards.get(node, ())}
+
     def _is_dominant(self, node: Node, steps: list[Row]) -> bool:
         """A learner that replays is always busy, and must not hide a slow step elsewhere."""
         own = [self._watches[node].reading.self_s] if node.inputs else []
-        on_each_shard = [row.self_s / len(self._on_shards[node]) for row in steps]
-        return max(own + on_each_shard, default=0.0) > _DOMINANT * self._elapsed
+        in_each_process = [row.self_s / len(self._pids(node)) for row in steps]
+        return max(own + in_each_process, default=0.0) > _DOMINANT * self._elapsed
 
     def _felt_wait(self, node: Node) -> float:
         """To wait for what a thread gives is to wait for the thread, or for what it waits for."""
@@ -136,7 +140,7 @@ class _Profiler:
         source_s = sum(shard[0].self_s for shard in self._on_shards.get(node, ()))
         slowest = max(steps, key=lambda row: row.self_s, default=None)
         if slowest is not None and slowest.self_s > source_s:
-            share = self._share(slowest.self_s / len(self._on_shards[node]))
+            share = self._share(slowest.self_s / len(self._pids(node)))
             return f"The bottleneck is {slowest.name}, which takes {share} of the workers' time."
         read = [use.resource for use in node.uses() if use.access == "reads" and not node.inputs]
         for resource, work in self._work:
