@@ -45,27 +45,33 @@ _DQN = {
 
 # CartPole
 
+# Long fragments, as a critic of unscaled rewards is slow to learn what leaving the track costs.
 _ACTOR_CRITIC = {
     **_network(64, "tanh"),
     **_result_every(5000),
-    **_decay(1.5e-3, 300_000, 1e-4),
-    "num_envs_per_worker": 16,
-    "rollout_fragment_length": 16,
-    "train_batch_size": 256,
+    **_decay(3e-3, 200_000, 2e-4),
+    "num_envs_per_worker": 8,
+    "rollout_fragment_length": 64,
+    "train_batch_size": 512,
     "gamma": 0.98,
-    "lambda_": 0.9,
-    "entropy_coeff": 0.001,
+    "entropy_coeff": 0.0,
+    "grad_clip": 0.5,
+}
+_SHORT_BUFFER = {
+    "circular_buffer_num_batches": 4,
+    "circular_buffer_iterations_per_batch": 4,
+    "target_network_update_freq": 1,
+    "clip_param": 0.3,
 }
 _CARTPOLE = {
     "ppo": Tuned(
         {
             **_PPO,
             **_network(32, "tanh"),
-            **_decay(8e-3, 30_000, 1e-3),
+            **_decay(5e-3, 30_000, 1e-3),
             "train_batch_size": 512,
             "sgd_minibatch_size": 512,
             "num_sgd_iter": 6,
-            "lambda_": 0.9,
         },
         300_000,
         475,
@@ -73,7 +79,9 @@ _CARTPOLE = {
     "a2c": Tuned(_ACTOR_CRITIC, 500_000, 475),
     "a3c": Tuned(_ACTOR_CRITIC, 1_000_000, 475),
     "impala": Tuned(_ACTOR_CRITIC, 1_000_000, 475),
-    "appo": Tuned(_ACTOR_CRITIC, 1_000_000, 475),
+    "appo": Tuned(
+        {**_ACTOR_CRITIC, **_SHORT_BUFFER, "target_network_update_freq": 0.5}, 1_000_000, 475
+    ),
     "simpleq": Tuned(
         {
             **_OFF_POLICY,
@@ -138,16 +146,54 @@ _PENDULUM = {
         },
         100_000,
     ),
-    "appo": Tuned({**_ACTOR_CRITIC, **_network(64, "relu"), **_FILTER, "gamma": 0.92}, 200_000),
+    "appo": Tuned(
+        {
+            **_network(64, "relu"),
+            **_FILTER,
+            **_result_every(5000),
+            **_SHORT_BUFFER,
+            **_decay(2e-3, 200_000, 3e-4),
+            "num_envs_per_worker": 2,  # Few, so that the learner keeps up with the workers.
+            "rollout_fragment_length": 64,
+            "train_batch_size": 256,
+            "num_sgd_iter": 2,
+            "gamma": 0.92,
+            "lambda_": 0.9,
+            "entropy_coeff": 0.0,
+        },
+        300_000,
+    ),
     "sac": Tuned(_TWIN_CRITICS, 20_000),
     "td3": Tuned(_TWIN_CRITICS, 20_000),
 }
+
+# Acrobot and MountainCar, which pay nothing different until the goal is first reached
+
+_SPARSE_DQN = {
+    **_DQN,
+    **_epsilon(10_000, 0.05),
+    "rollout_fragment_length": 32,
+    "n_step": 4,
+    "replay_buffer_config": {"prioritized_replay": False},
+}
+_ACROBOT = {
+    "ppo": Tuned(
+        {**_PPO, **_decay(3e-3, 300_000, 1e-5), "sgd_minibatch_size": 512, "num_sgd_iter": 5},
+        300_000,
+    ),
+    "dqn": Tuned({**_SPARSE_DQN, **_decay(2e-3, 100_000, 1e-5)}, 100_000),
+}
+_MOUNTAIN_CAR = Tuned(
+    {**_SPARSE_DQN, **_network(64, "tanh"), **_FILTER, **_decay(3e-3, 120_000, 1e-5)}, 120_000
+)
 
 _MUJOCO = Tuned({**_PPO, **_decay(8e-4, 1_000_000, 1e-5), "sgd_minibatch_size": 256}, 1_000_000)
 
 TUNED: dict[tuple[str, str], Tuned] = {
     **{(name, "CartPole-v1"): tuned for name, tuned in _CARTPOLE.items()},
     **{(name, "Pendulum-v1"): tuned for name, tuned in _PENDULUM.items()},
+    **{(name, "Acrobot-v1"): tuned for name, tuned in _ACROBOT.items()},
+    ("dqn", "MountainCar-v0"): _MOUNTAIN_CAR,
     ("ppo", "HalfCheetah-v5"): _MUJOCO,
     ("ppo", "Hopper-v5"): _MUJOCO,
 }
