@@ -71,7 +71,7 @@ class UpdateTargetNetwork(WorkersOperator):
     """Refreshes target networks every `target_update_freq` steps, and passes its item on.
 
     The steps are those that the plan has sampled, or with `by_steps_trained` trained on. With
-    `per_policy`, each policy counts the rows that it has itself been trained on.
+    `per_policy`, each policy counts its own rows in the `(batch, info)` that pass.
     """
 
     driver_only = True
@@ -98,12 +98,25 @@ class UpdateTargetNetwork(WorkersOperator):
 
     def __call__(self, item: Any) -> Any:
         counters = self.metrics.counters
+        counters.setdefault("num_target_updates", 0)
+        counters.setdefault("last_target_update_ts", 0)
         now = counters[self._counter]
+        if self.per_policy:
+            self._count_rows(item)
         if self.per_policy or now - self._last_update >= self.target_update_freq:
             self._refresh(now)
         elif not now and counters.get(STEPS_TRAINED_COUNTER, 0) > self.target_update_freq:
             self._warn_of_no_sampling()
         return item
+
+    def _count_rows(self, item: Any) -> None:
+        """Not the policy's `steps_trained`, in which a learner thread runs ahead of the plan."""
+        if not (isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], dict)):
+            raise DataError("With per_policy, UpdateTargetNetwork takes training's (batch, info).")
+        batch, infos = item
+        for policy_id, rows in self.trainable_parts(batch).items():
+            if policy_id in infos:
+                self.workers.policies[policy_id].steps_since_target_update += rows.count
 
     def _refresh(self, now: int) -> None:
         policies = (self.workers.policies[policy_id] for policy_id in self.policy_ids())
@@ -117,8 +130,7 @@ class UpdateTargetNetwork(WorkersOperator):
     def _is_due(self, policy: "Policy") -> bool:
         if not (policy.has_target and self.per_policy):
             return policy.has_target
-        trained = policy.steps_trained - policy.steps_at_target_update
-        return trained >= max(self.target_update_freq, 1)
+        return policy.steps_since_target_update >= max(self.target_update_freq, 1)
 
     def _warn_of_no_sampling(self) -> None:
         if not self._warned:

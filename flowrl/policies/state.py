@@ -19,7 +19,6 @@ from flowrl.policies.filter import MeanStdFilter
 _COUNTS = (
     "num_updates",
     "steps_trained",
-    "steps_at_target_update",
     "steps_since_target_update",
     "updates_at_target_update",
 )
@@ -39,7 +38,7 @@ class PolicyState:
         self.rng = np.random.default_rng(seed)
         self.lock = threading.RLock()  # Held while training, which another thread may be doing.
         self.num_updates = self.steps_trained = 0
-        self.steps_at_target_update = self.updates_at_target_update = 0
+        self.updates_at_target_update = 0
         self.steps_since_target_update = 0  # As the plan counts them, behind a learner thread.
         self.coefficients: dict[str, Tensor] = {}
         filtered = self.config.observation_filter == "MeanStdFilter"
@@ -70,7 +69,6 @@ class PolicyState:
     def update_target(self) -> None:
         with self.lock:
             self.target_weights.blend_from(self.weights, self.config.tau)
-            self.steps_at_target_update = self.steps_trained
             self.steps_since_target_update = 0
             self.updates_at_target_update = self.num_updates
 

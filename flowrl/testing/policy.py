@@ -11,7 +11,7 @@ from flowrl.maths.returns import generalized_advantages
 
 Info = dict[str, Any]
 
-_COUNTS = ("num_updates", "steps_trained", "num_target_updates", "steps_at_target_update")
+_COUNTS = ("num_updates", "steps_trained", "num_target_updates", "steps_since_target_update")
 
 
 class FakePolicy:
@@ -40,7 +40,7 @@ class FakePolicy:
         self.trained_on: list[SampleBatch] = []
         self.gradients_applied: list[np.ndarray] = []
         self.num_updates = self.steps_trained = self.timestep = 0
-        self.num_target_updates = self.steps_at_target_update = 0
+        self.num_target_updates = self.steps_since_target_update = 0
 
     def learn_on_batch(
         self, batch: SampleBatch, num_sgd_iter: int = 1, minibatch_size: int = 0
@@ -82,7 +82,7 @@ class FakePolicy:
 
     def update_target(self) -> None:
         self.num_target_updates += 1
-        self.steps_at_target_update = self.steps_trained
+        self.steps_since_target_update = 0
 
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _COUNTS}

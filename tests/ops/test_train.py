@@ -111,6 +111,17 @@ def test_per_policy_target_updates_count_each_policys_own_rows():
     assert [policy.num_target_updates for policy in workers.policies.values()] == [6, 2]
 
 
+def test_per_policy_target_updates_do_not_depend_on_how_far_ahead_a_learner_is():
+    workers = FakeWorkers()
+    trained = fl.ParallelRollouts(workers).for_each(fl.TrainOneStep(workers)).take(7)
+    update = fl.UpdateTargetNetwork(workers, 30, per_policy=True)
+    for item, count in zip(trained, [0, 0, 1, 1, 1, 2, 2], strict=True):
+        update(item)
+        assert update.metrics.counters.get("num_target_updates") == count
+    with pytest.raises(fl.DataError, match="batch, info"):
+        update(make_batch(1))
+
+
 def test_a_target_that_waits_for_steps_nobody_samples_is_warned_of():
     with pytest.warns(fl.FlowWarning, match="by_steps_trained=True") as caught:
         run_operator(fl.UpdateTargetNetwork(FakeWorkers(), 10), range(3), {TRAINED: 50})
