@@ -19,7 +19,8 @@ def run(flowrl, tiny):
 
 
 def figures(outcome):
-    return {name: float(value) for name, value in re.findall(r"^(\S+) +(\S+)$", outcome.out, re.M)}
+    rows = re.findall(r"^(episode\S+) +(\S+)$", outcome.out, re.M)
+    return {name: float(value) for name, value in rows}
 
 
 def test_help_and_list_import_nothing_heavy(run_script):

@@ -99,8 +99,8 @@ def test_squashed_actions_from_pixels(tmp_path):
 
 
 def test_alphazero_without_its_search(tmp_path):
-    observations = spaces.Dict(obs=VECTOR, action_mask=spaces.MultiBinary(6))
-    policy = fl.AlphaZeroPolicy(observations, spaces.Discrete(6), {"model": SMALL})
+    observations = spaces.Dict(obs=VECTOR, action_mask=spaces.MultiBinary(16))
+    policy = fl.AlphaZeroPolicy(observations, spaces.Discrete(16), {"model": SMALL})
     assert_acts_alike(scrambled(policy), tmp_path)
 
 
