@@ -33,6 +33,7 @@ def alphazero_plan(workers: WorkerSet, config: AlphaZeroConfig) -> LocalIterator
 
     capacity, stored = config.replay_buffer_config.capacity, config.store_buffer_in_checkpoints
     buffer = SimpleReplayBuffer(capacity, store_in_checkpoints=stored)
+    buffer.learning_starts = config.learning_starts  # For a run resumed without its contents.
     store = rollouts.for_each(StoreToReplay(local_buffer=buffer))
     train = (
         Replay(local_buffer=buffer)

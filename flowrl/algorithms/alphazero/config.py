@@ -51,7 +51,7 @@ class AlphaZeroPolicyConfig(PolicyConfig):
 
 class AlphaZeroConfig(AlphaZeroPolicyConfig, MinibatchConfig):
     batch_mode: BatchMode = "complete_episodes"
-    rollout_fragment_length: Count | Literal["auto"] = 200
+    rollout_fragment_length: Count | Literal["auto"] = 200  # type: ignore[assignment]
     train_batch_size: Count = 4000
     sgd_minibatch_size: Whole = 128
     num_sgd_iter: Count = 30

@@ -27,11 +27,11 @@ TUNED: dict[tuple[str, str], Tuned] = {
             "sgd_minibatch_size": 256,
             "lr": 2e-3,
         },
-        300_000,
+        120_000,
     ),
     ("alphazero", "flowrl/Knapsack-v0"): Tuned(
         {**_SELF_PLAY, **_UNRANKED, "gamma": 1.0},
-        60_000,
+        30_000,
     ),
     ("alphazero", "CartPole-v1"): Tuned(
         {

@@ -182,7 +182,7 @@ class Search:
             leaves, priors.tolist(), values.tolist(), strict=True
         ):
             leaf.policy, leaf.value = policy, value
-        for row in np.flatnonzero(~(priors.max(axis=1) >= 0)):
+        for row in np.flatnonzero(~(priors.max(axis=1) >= 0)).tolist():
             if np.isnan(priors[row]).any():
                 raise DataError("The network's outputs are NaN: it has diverged. Try a lower lr.")
             if leaves[row][2].snapshot is not None:

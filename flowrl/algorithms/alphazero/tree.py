@@ -75,7 +75,8 @@ class Tree:
         weight, normalized = self.puct_coefficient, self.normalized
         if normalized and self.highest > self.lowest:
             weight *= self.highest - self.lowest  # The same order as with every value divided.
-        node, path = self.root, []
+        node = self.root
+        path: Path = []
         while True:
             if count := node.count:
                 q = node.q

@@ -21,6 +21,12 @@ class Knapsack(gymnasium.Env):
     that can still be packed, and last the room that is left. An illegal move ends the episode.
     """
 
+    weights: tuple[int, ...]
+    values: tuple[int, ...]
+    optimum: int
+    room: int
+    _fits: bytes  # For each item, whether it can still be packed.
+
     def __init__(self, num_items: int = 20) -> None:
         self.num_items = require_count("num_items", num_items)
         self.action_space = spaces.Discrete(self.num_items)

@@ -34,11 +34,14 @@ def test_the_defaults():
     assert (config.learning_starts, config.replay_buffer_config.capacity) == (1000, 1000)
 
 
-def test_replay_waits_for_its_warm_up_though_rollouts_are_shorter(small, graph):
+def test_replay_waits_for_its_warm_up_though_rollouts_are_shorter(small, graph, tmp_path):
     algo = small(lambda: graph({0: {0: (END, 1)}}), learning_starts=95)
     results = [algo.train(), algo.train()]
     assert [result["timesteps_total"] for result in results] == [100, 110]
     assert [result["counters"]["num_steps_trained"] for result in results] == [20, 40]
+    algo.save(tmp_path)
+    algo.restore(tmp_path)  # The buffer was left out, so it warms up again.
+    assert algo.train()["timesteps_total"] == 210
 
 
 def test_the_policy_trains_in_a_plan_of_ones_own():
