@@ -18,7 +18,8 @@ class uninterrupted:
         self._handler: Any = None
         if threading.get_ident() == _MAIN_THREAD:
             handler = _signal.getsignal(_signal.SIGINT)
-            if callable(handler):
+            is_nested = type(getattr(handler, "__self__", None)) is uninterrupted
+            if callable(handler) and not is_nested:
                 self._handler = handler
                 _signal.signal(_signal.SIGINT, self._hold)
 
