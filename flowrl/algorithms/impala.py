@@ -49,6 +49,8 @@ class ActorLearnerConfig(MinibatchConfig):
     def _all_are_used(self) -> Self:
         if not self.replay_proportion:
             self.unused_without("replay_proportion", "above 0", "replay_buffer_num_slots")
+        elif not self.replay_buffer_num_slots:
+            raise ValueError("replay_proportion needs replay_buffer_num_slots of at least 1.")
         if not self.num_workers:  # The local worker always acts by the newest weights.
             remote = "broadcast_interval", "max_requests_in_flight_per_worker"
             self.unused_without("num_workers", "above 0", *remote)
@@ -117,7 +119,7 @@ def impala_plan(workers: WorkerSet, config: IMPALAConfig) -> LocalIterator[Resul
 
 
 class IMPALA(Algorithm):
-    """Asynchronous, for any space: workers never wait, and V-trace corrects for their lag."""
+    """Asynchronous, for any space: workers run ahead, and V-trace corrects for their lag."""
 
     config_class = IMPALAConfig
     policy_class = IMPALAPolicy

@@ -130,8 +130,9 @@ def _count_features(encoder: nn.Module, observations: ObservationCodec) -> int:
         with torch.no_grad():
             features = encoder.eval()(torch.from_numpy(blank))
     except Exception as error:
+        setting = "conv_filters" if isinstance(encoder, Pictures) else "custom_model"
         raise ConfigError(
-            f"The model's encoder must map a {blank.dtype} tensor of shape {blank.shape} to one "
+            f"model.{setting} must map a {blank.dtype} tensor of shape {blank.shape} to one "
             f"tensor of shape (2, features), but it raised {error!r}."
         ) from error
     for module, training in modes:  # A part that its author put in evaluation mode stays there.

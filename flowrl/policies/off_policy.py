@@ -1,12 +1,13 @@
 """What the policies that learn from replay share."""
 
+import warnings
 from typing import Self
 
 from pydantic import model_validator
 from torch import Tensor
 
 from flowrl.data.batch import SampleBatch
-from flowrl.errors import PlanError
+from flowrl.errors import FlowWarning
 from flowrl.policies.config import PolicyConfig
 from flowrl.policies.policy import Columns, Policy, Tensors
 from flowrl.settings import Fraction
@@ -34,10 +35,11 @@ class OffPolicy(Policy):
 
     def prepare(self, batch: SampleBatch) -> Columns:
         if self.anatomy.n_step > 1 and SampleBatch.DISCOUNTS not in batch.columns:
-            raise PlanError(
-                f"n_step is {self.anatomy.n_step}, but the batch holds one-step rows. Put "
+            message = (  # Not an error: such rows are sound, and n_step may come from a preset.
+                f"n_step is {self.anatomy.n_step}, but it is training on one-step rows. Put "
                 "for_each(ComputeNStepReturns(workers)) before StoreToReplay."
             )
+            warnings.warn(message, FlowWarning, stacklevel=1)
         return self.model_inputs(batch)
 
     def discounts(self, batch: Tensors) -> Tensor:

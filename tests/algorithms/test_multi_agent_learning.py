@@ -1,5 +1,7 @@
 """Learning on real PettingZoo games."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -69,7 +71,7 @@ def against(opponents):
 
 @pytest.mark.slow
 def test_self_play_against_snapshots_beats_random_play_at_tic_tac_toe():
-    make = pytest.importorskip("pettingzoo.classic.tictactoe_v3").env
+    make = functools.partial(pytest.importorskip("pettingzoo").make, "aec", "classic/tictactoe_v3")
     settings = {"num_envs_per_worker": 16, "train_batch_size": 1024, "num_sgd_iter": 6, "lr": 2e-3}
     with fl.PPO(
         lambda: make(), policies=["main"], seed=0, model=MODEL, entropy_coeff=0.02, **settings

@@ -79,6 +79,24 @@ def test_fragments_shorter_than_n_step_still_give_n_step_rows_at_the_same_pace(s
     assert rows["discounts"].tolist() == [0.125, 0.25, 0.5]
 
 
+def test_a_plan_that_leaves_out_n_step_returns_is_warned_of(small):
+    dqn = small("DQN", n_step=3, execution_plan=fl.SimpleQ.execution_plan)
+    with pytest.warns(fl.FlowWarning, match="ComputeNStepReturns"):
+        dqn.train()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+def test_simple_q_learns_cartpole_with_its_defaults():
+    stop, solved = {"episode_reward_mean": 150, "timesteps_total": 50_000}, []
+    for seed in range(5):
+        with fl.SimpleQ("CartPole-v1", seed=seed, min_time_s_per_reporting=0) as simple_q:
+            result = simple_q.run(stop, progress=False)
+        print(f"seed {seed}: {result['episode_reward_mean']:.0f} at {result['timesteps_total']:,}")
+        solved.append(result["episode_reward_mean"] >= 150)
+    assert sum(solved) >= 4
+
+
 def test_micro_batches_make_the_update_of_the_whole_batch(small, flat):
     whole, parts = small("A2C", adam_epsilon=1), small("A2C", adam_epsilon=1, microbatch_size=8)
     assert whole.train()["timesteps_total"] == parts.train()["timesteps_total"] == 16
@@ -199,3 +217,13 @@ def test_replayed_sequences_give_the_errors_of_single_steps_from_stored_states(s
         trained, expected = batch["weights"] > 0, dqn.workers.behaviors[POLICY].td_errors(batch)
         errors = policy.learn_on_batch(batch)["td_error"]
         assert errors[trained] == pytest.approx(expected[trained], abs=1e-4)
+
+
+def test_policies_come_and_go_while_training(small, flat, name):
+    algorithm = small(name, pair=True, policies=["a", "b"])
+    algorithm.train()
+    first = algorithm.add_policy("c").weights.numpy()
+    algorithm.remove_policy("b", policy_mapping_fn=lambda agent_id: agent_id.replace("b", "c"))
+    while np.array_equal(flat(algorithm, "c"), first):
+        assert "b" not in algorithm.train()["learner"]
+    assert list(algorithm.get_weights()) == ["a", "c"]
