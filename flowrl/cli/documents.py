@@ -182,7 +182,8 @@ def _from_yaml(text: str) -> Any:
         problem = f"Not valid YAML: {error.problem}{began or ''}."
         if "'\\t'" in problem:
             problem = "Not valid YAML: use spaces, not tabs."
-        raise _Mistake(problem, mark and min(mark.line + 1, _line_at(text, len(text)))) from None
+        line = min(mark.line + 1, _line_at(text, len(text))) if mark else None
+        raise _Mistake(problem, line) from None
     except yaml.reader.ReaderError as error:
         raise _Mistake(f"Not valid YAML: {error.reason}.", _line_at(text, error.position)) from None
     return None if root is None else _YamlData().of(root)

@@ -29,7 +29,7 @@ def evaluate(arguments: Namespace) -> None:
     settings = _ALONE | with_code(choices.loading_overrides(arguments))
     if camera and "callbacks" in settings:
         raise ConfigError("--record films through callbacks of its own, and cannot run yours too.")
-    overrides = {"explore": True} if arguments.explore else {}
+    overrides: dict[str, Any] = {"explore": True} if arguments.explore else {}
     if "seed" in settings:
         overrides["seed"] = settings.pop("seed")
     # The warnings of a load are about going on with training.

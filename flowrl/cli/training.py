@@ -74,7 +74,7 @@ def resume(arguments: Namespace) -> None:
         print(f"Resuming after iteration {algorithm.iteration}.")
         env = algorithm.workers.spec.env.given
         stem = f"{type(algorithm).__name__.lower()}_{env}"
-        with _folder(arguments.out or (run and run.path), stem) as out:
+        with _folder(arguments.out or (run.path if run else None), stem) as out:
             _run(algorithm, arguments, stop, out, options, _code_flags(env, overrides))
 
 

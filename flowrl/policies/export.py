@@ -83,7 +83,7 @@ class _GreedyPolicy(nn.Module):
         self.observations, self.actions = policy.observations, policy.actions
         self.obs_leaves = leaves_of(policy.observation_space, "observation")
         self.action_leaves = leaves_of(policy.action_space, "action")
-        self.normalizer = policy.filter and policy.filter.normalizer
+        self.normalizer = policy.filter.normalizer if policy.filter else None
         self.state_size = policy.anatomy.state_size
         self.behavior = policy.make_behavior()
         example = self.observations.encode(copy.deepcopy(policy.observation_space).sample())
