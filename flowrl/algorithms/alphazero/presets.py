@@ -18,7 +18,7 @@ _SELF_PLAY: dict[str, Any] = {
 _UNRANKED = {"ranked_rewards": {"enable": False}}
 
 TUNED: dict[tuple[str, str], Tuned] = {
-    ("alphazero", "flowrl/TicTacToe-v0"): Tuned(_SELF_PLAY, 60_000),
+    ("alphazero", "flowrl/TicTacToe-v0"): Tuned(_SELF_PLAY, 40_000),
     ("alphazero", "flowrl/ConnectFour-v0"): Tuned(
         {
             **_SELF_PLAY,

@@ -27,8 +27,8 @@ def check_snapshots(env: Any) -> bool:
         obs, _ = simulator.rewindable.reset(seed=0)
     episode = _Episode(simulator, obs)
     # Twice from the start, as the first replay spoils a snapshot that set_state did not copy.
-    for start in (0, len(episode.actions) // 2, 0):
-        if episode.actions:
+    for start in (0, 1, len(episode.actions) // 2, 0):
+        if start < len(episode.actions):
             episode.replay(start)
     return simulator.two_player
 

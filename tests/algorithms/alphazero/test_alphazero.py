@@ -185,6 +185,18 @@ def test_snapshots_that_do_not_restore_are_found_at_the_start(small, flaw):
         small(type("Flawed", (Counter,), flaw))
 
 
+def test_a_snapshot_must_hold_the_turn(small):
+    class Turns(Counter):
+        current_player = 0
+
+        def step(self, action):
+            self.current_player ^= 1
+            return *super().step(action)[:2], len(self.steps) >= 4, False, {}
+
+    with pytest.raises(fl.ConfigError, match="the current_player at step 1 was another"):
+        small(Turns)
+
+
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
