@@ -1,7 +1,7 @@
 """Advantage actor-critic, synchronous and asynchronous (Mnih et al. 2016, arXiv 1602.01783)."""
 
 import math
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -61,7 +61,7 @@ class A3CConfig(A2CPolicyConfig, AlgorithmConfig):
 
 
 class A2CPolicy(ActorCriticPolicy):
-    config_class = A2CPolicyConfig
+    config_class: ClassVar[type[PolicyGradientConfig]] = A2CPolicyConfig
 
     def loss(self, batch: Tensors) -> Loss:
         distribution, values = self.forward(batch)

@@ -1,7 +1,7 @@
 """DQN with the six extensions of Rainbow (Hessel et al. 2017, arXiv 1710.02298)."""
 
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -70,7 +70,7 @@ class DQNConfig(DQNPolicyConfig, DQNPlanConfig):
 
 
 class DQNPolicy(QPolicy):
-    config_class = DQNPolicyConfig
+    config_class: ClassVar[type[DQNPolicyConfig]] = DQNPolicyConfig
 
     def make_model(self) -> Model:
         config = self.config

@@ -37,7 +37,7 @@ class ActorLearnerConfig(MinibatchConfig):
     """The settings of `actor_learner_plan`."""
 
     num_workers: NumWorkers = 2
-    rollout_fragment_length: Count | Literal["auto"] = 50
+    rollout_fragment_length: Count | Literal["auto"] = 50  # type: ignore[assignment]
     train_batch_size: Count = 500
     broadcast_interval: Count = 1
     max_requests_in_flight_per_worker: Count = 2

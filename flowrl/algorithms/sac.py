@@ -31,7 +31,7 @@ class ControlReplayConfig(PrioritizedReplayConfig):
 class ControlPlanConfig(DQNPlanConfig):
     """DQN's plan as continuous control uses it: an update, and a soft target step, every step."""
 
-    rollout_fragment_length: Count | Literal["auto"] = 1
+    rollout_fragment_length: Count | Literal["auto"] = 1  # type: ignore[assignment]
     train_batch_size: Count = 256
     replay_buffer_config: ControlReplayConfig = Field(default_factory=ControlReplayConfig)
     target_network_update_freq: Whole = 0

@@ -83,7 +83,7 @@ class Network(nn.Module):
         if extra is not None:
             x = torch.cat([x, extra], dim=1)
         if noise is None and self.recurrence is None:
-            parameters = [tensor for layer in self.layers for tensor in (layer.weight, layer.bias)]
+            parameters: list[Any] = [t for layer in self.layers for t in (layer.weight, layer.bias)]
             if perceptron.suits(x, parameters, self.activation):
                 return perceptron.perceptron(x, parameters, self.activation), None
         noises = [None] * len(self.layers) if noise is None else noise.split(self.noise_sizes)
