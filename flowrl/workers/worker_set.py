@@ -15,6 +15,7 @@ from flowrl.data.batch import DEFAULT_POLICY_ID, MultiAgentBatch, SampleBatch
 from flowrl.envs.multi_agent import GameGroup
 from flowrl.errors import ConfigError, FlowWarning
 from flowrl.flow.metrics import Metrics
+from flowrl.flow.notebook import collect_after_cell
 from flowrl.flow.shards import ShardGroup
 from flowrl.learning.threads import ThreadLimit
 from flowrl.policies.acting.behavior import Behavior
@@ -129,6 +130,7 @@ class WorkerSet(ShardGroup):
         """Start the remote workers, and wait until they have made their envs."""
         if self._pool.remotes and _RUNNING:
             gc.collect()  # A notebook cell that is run again leaves its old workers in a cycle.
+        collect_after_cell()
         _RUNNING.add(self)
         with self._stopped_on_failure():
             if self.config.backend == "multiprocess":
