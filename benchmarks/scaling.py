@@ -32,6 +32,7 @@ PPO_CARTPOLE = SMALL | {
     "sgd_minibatch_size": 256,
 }
 REPEATS = 5
+ROUNDS = 12
 
 
 @contextlib.contextmanager
@@ -68,20 +69,28 @@ def steps_per_second(plan: fl.LocalIterator, items: int) -> float:
     return (counters[fl.STEPS_SAMPLED_COUNTER] - steps) / (time.perf_counter() - started)
 
 
+def workers_cpu_s(workers: fl.WorkerSet) -> float:
+    return sum(workers.foreach_worker(lambda _: time.process_time())[1:])
+
+
 def efficiency(backends: list[str]) -> None:
     """Synchronous rounds of 50 steps from each worker, of an env that sleeps 5 ms a step."""
     cloudpickle.register_pickle_by_value(slow_env)
-    print("| Backend | Workers | Steps/s | Efficiency |\n|---|--:|--:|--:|")
+    print("| Backend | Workers | Steps/s | Efficiency | Workers' CPU, µs a step |")
+    print("|---|--:|--:|--:|--:|")
     for backend in backends:
         rates = {}
         for count in WORKER_COUNTS[backend]:
             settings = {"num_workers": count, "rollout_fragment_length": 50, "backend": backend}
-            with fl.WorkerSet(slow_env.SlowCartPole, fl.PPOPolicy, **settings) as workers:
+            env = slow_env.SlowCartPole
+            with fl.WorkerSet(env, fl.PPOPolicy, policy_config=SMALL, **settings) as workers:
                 rollouts = fl.ParallelRollouts(workers)
                 rollouts.take(2)
-                rates[count] = steps_per_second(rollouts, 12)
+                spent = workers_cpu_s(workers)
+                rates[count] = steps_per_second(rollouts, ROUNDS)
+                micros = 1e6 * (workers_cpu_s(workers) - spent) / (ROUNDS * workers.steps_per_round)
             share = rates[count] / rates[1] / count
-            print(f"| {backend} | {count} | {rates[count]:,.0f} | {share:.0%} |")
+            print(f"| {backend} | {count} | {rates[count]:,.0f} | {share:.0%} | {micros:.0f} |")
 
 
 def ppo(backends: list[str]) -> None:
