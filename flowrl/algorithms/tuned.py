@@ -189,6 +189,36 @@ _MOUNTAIN_CAR = Tuned(
 
 _MUJOCO = Tuned({**_PPO, **_decay(8e-4, 1_000_000, 1e-5), "sgd_minibatch_size": 256}, 1_000_000)
 
+# Atari: the settings usual in papers. Neither has been run to the end.
+
+_PICTURES = {"fcnet_hiddens": [512], "fcnet_activation": "relu"}
+_PONG = {
+    "ppo": Tuned(
+        {
+            **_decay(2.5e-4, 10_000_000, 1e-6),
+            "model": {**_PICTURES, "vf_share_layers": True},
+            "num_envs_per_worker": 8,
+            "train_batch_size": 1024,
+            "sgd_minibatch_size": 256,
+            "num_sgd_iter": 4,
+            "clip_param": 0.1,
+            "entropy_coeff": 0.01,
+        },
+        10_000_000,
+    ),
+    "dqn": Tuned(
+        {
+            **_epsilon(1_000_000, 0.01),
+            "model": _PICTURES,
+            "replay_buffer_config": {"capacity": 100_000, "learning_starts": 80_000},
+            "target_network_update_freq": 1000,
+            "training_intensity": 8,
+            "lr": 1e-4,
+        },
+        10_000_000,
+    ),
+}
+
 TUNED: dict[tuple[str, str], Tuned] = {
     **{(name, "CartPole-v1"): tuned for name, tuned in _CARTPOLE.items()},
     **{(name, "Pendulum-v1"): tuned for name, tuned in _PENDULUM.items()},
@@ -196,4 +226,5 @@ TUNED: dict[tuple[str, str], Tuned] = {
     ("dqn", "MountainCar-v0"): _MOUNTAIN_CAR,
     ("ppo", "HalfCheetah-v5"): _MUJOCO,
     ("ppo", "Hopper-v5"): _MUJOCO,
+    **{(name, "ALE/Pong-v5"): tuned for name, tuned in _PONG.items()},
 }
