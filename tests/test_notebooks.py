@@ -64,8 +64,7 @@ store = fl.ParallelRollouts(workers, mode="async").for_each(fl.StoreToReplay(act
 feed = fl.Replay(actors=[actor]).for_each(fl.Enqueue(learner.inqueue))
 learn = fl.Dequeue(learner.outqueue)
 plan = fl.Concurrently([store, feed, learn], mode="async", output_indexes=[2])
-plan.take(2)
-print(len(running_children()))
+results = plan.take(2)
 """
     fail = """
 try:
@@ -73,8 +72,9 @@ try:
 except ZeroDivisionError as error:
     print(error.__notes__[0])
 """
-    sources = [f"import flowrl as fl\n{RUNNING_CHILDREN}", train, train, train, fail]
+    count = "print(len(running_children()))"
+    sources = [f"import flowrl as fl\n{RUNNING_CHILDREN}", train, count, train, count, fail]
     outputs = execute(new_notebook(cells=[new_code_cell(text) for text in sources]), tmp_path)
-    *counts, note = (found[0].text.strip() for found in outputs[1:])
-    assert counts == ["3"] * 3
-    assert note == "in for_each(lambda), built at In[5]:2"
+    *counts, note = (found[0].text.strip() for found in outputs if found)
+    assert counts == ["3", "3"]
+    assert note == "in for_each(lambda), built at In[6]:2"

@@ -12,6 +12,7 @@ import numpy as np
 
 from flowrl.errors import PlanError
 from flowrl.flow.metrics import Metrics
+from flowrl.flow.notebook import cell_or_file, collect_after_cell
 from flowrl.flow.resource import Resource, Use
 from flowrl.flow.signals import AGAIN, DONE, PATIENCE, Signal
 
@@ -35,6 +36,7 @@ class Node:
         self.metrics: Metrics = inputs[0].metrics if inputs else Metrics()
         for other in inputs[1:]:
             self.metrics.join(other.metrics)
+        collect_after_cell()
 
     def pull(self) -> Any:
         """The next item, or a `Signal`. Never sleeps."""
@@ -200,12 +202,4 @@ def _calling_line() -> str:
         frame = frame.f_back
     if frame is None:
         return "an unknown line"
-    return f"{_cell_or_file(frame.f_code.co_filename)}:{frame.f_lineno}"
-
-
-def _cell_or_file(filename: str) -> str:
-    """A notebook's cell runs under the name of a temporary file, which would tell nobody much."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    name_cell = getattr(getattr(shell, "compile", None), "format_code_name", None)
-    cell = name_cell(filename) if name_cell else None
-    return cell[1] if cell else filename
+    return f"{cell_or_file(frame.f_code.co_filename)}:{frame.f_lineno}"

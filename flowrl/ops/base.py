@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch, by_policy
 from flowrl.errors import DataError, PlanArgumentError, did_you_mean
@@ -22,7 +22,7 @@ class WorkersOperator(Operator):
     `self.workers` is that worker.
     """
 
-    applied_with = "for_each"
+    applied_with: ClassVar[str | None] = "for_each"
 
     def __init__(self, workers: "WorkerSet", policies: Iterable[str] | None = None) -> None:
         name = type(self).__name__

@@ -16,7 +16,8 @@ def test_a_whole_plan_runs_without_torch_or_a_process(run_script):
         learner = fl.LearnerThread(workers)
         feed = fl.ParallelRollouts(workers).for_each(fl.ComputeAdvantages(workers))
         branches = [feed.for_each(fl.Enqueue(learner.inqueue)), fl.Dequeue(learner.outqueue)]
-        with fl.StandardMetricsReporting(fl.Concurrently(branches, output_indexes=[1]), workers) as plan:
+        both = fl.Concurrently(branches, output_indexes=[1])
+        with fl.StandardMetricsReporting(both, workers) as plan:
             assert next(plan)["episode_reward_mean"] == 10
             assert "FakeWorkers" in plan.draw()
             assert not psutil.Process().children()
