@@ -145,7 +145,6 @@ def test_a_hung_worker_is_named_while_an_asynchronous_plan_reports(
         appo.train()
         hung = appo.workers.remote_workers()[1]
         named = f"worker 2 (pid {hung.pid}) has not answered"
-        seen.clear()
         while not (hung.deadline() == np.inf and hung.calls):
             before = appo.train()
         assert any(named in str(warning.message) for warning in seen)

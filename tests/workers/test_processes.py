@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import psutil
 import pytest
 import threadpoolctl
@@ -158,3 +159,13 @@ def test_a_containers_quota_limits_the_usable_cores(monkeypatch, tmp_path, quota
     monkeypatch.setattr("flowrl.workers.room._CPU_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64))
     assert usable_cores() == cores
+
+
+def test_fragments_larger_than_the_shared_memory_still_arrive(make_workers, monkeypatch):
+    monkeypatch.setattr("flowrl.runtime.arena.CAPACITY", 32 * 1024)
+    settings = {"num_workers": 1, "num_envs_per_worker": 3, "rollout_fragment_length": 700}
+    apart, inline = (
+        dict(next(fl.ParallelRollouts(make_workers(backend=backend, **settings))))
+        for backend in ("multiprocess", "inline")
+    )
+    np.testing.assert_equal(apart, inline)

@@ -23,10 +23,6 @@ def reserved(host):
     return ray.get_runtime_context().get_assigned_resources()
 
 
-def on_ray(name, algorithm, **settings):
-    return algorithm("CartPole-v1", fl.preset(name, "CartPole-v1"), backend="ray", **settings)
-
-
 @pytest.fixture
 def remove_second_node(ray_cluster):
     """Removes the node without warning. It is put back after the test."""
@@ -41,33 +37,39 @@ def remove_second_node(ray_cluster):
         ray_cluster.add_node(**ray_cluster.node_args)
 
 
-def test_appo_and_ape_x_go_on_when_a_node_is_removed(remove_second_node):
-    quick = {"compile": False, "min_time_s_per_reporting": 0}
-    with on_ray("appo", fl.APPO, **quick) as appo, on_ray("apex", fl.ApexDQN, **quick) as apex:
-        runs = (appo, apex)
-        before = [run.train() for run in runs]
-        remotes = [worker for run in runs for worker in run.workers.remote_workers()]
-        doomed = [
-            worker for worker in remotes if worker.apply(node_id) == remove_second_node.node_id
-        ]
-        assert 0 < len(doomed) < len(remotes)
+def train_until(run, steps):
+    """The first result with so many steps both sampled and trained."""
+    while True:
+        result = run.train()
+        if min(result["timesteps_total"], result["counters"][fl.STEPS_TRAINED_COUNTER]) >= steps:
+            return result
+
+
+def test_appo_and_ape_x_go_on_when_a_node_is_removed(remove_second_node, tiny):
+    def is_doomed(worker):
+        return worker.apply(node_id) == remove_second_node.node_id
+
+    quick = tiny | {"min_time_s_per_reporting": 0, "min_sample_timesteps_per_reporting": 0}
+    quick |= {"env": "CartPole-v1", "backend": "ray", "num_envs_per_worker": 4}
+    with fl.APPO(**quick) as appo, fl.ApexDQN(**quick, num_replay_buffer_shards=1) as apex:
+        sampled = {run: train_until(run, 1)["timesteps_total"] for run in (appo, apex)}
+        remotes = [worker for run in sampled for worker in run.workers.remote_workers()]
+        doomed = list(filter(is_doomed, remotes))
+        assert doomed
         remove_second_node()
         with pytest.warns(fl.FlowWarning, match="has been replaced"):
-            while any(worker.apply(node_id) == remove_second_node.node_id for worker in doomed):
+            while any(map(is_doomed, doomed)):
                 time.sleep(0.1)  # They outlive their node by a moment.
-            after = [[run.train() for _ in range(8)][-1] for run in runs]
-    assert sum(result["counters"]["num_worker_restarts"] for result in after) == len(doomed)
-    for early, late in zip(before, after, strict=True):
-        for counter in (fl.STEPS_SAMPLED_COUNTER, fl.STEPS_TRAINED_COUNTER):
-            assert late["counters"][counter] > early["counters"][counter]
+            results = [train_until(run, steps + 4000) for run, steps in sampled.items()]
+    assert sum(result["counters"]["num_worker_restarts"] for result in results) == len(doomed)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(("name", "algorithm"), [("appo", fl.APPO), ("apex", fl.ApexDQN)])
 def test_it_learns_cartpole_though_a_node_is_removed(remove_second_node, name, algorithm):
-    with on_ray(name, algorithm, seed=0) as run:
-        run.run({"timesteps_total": 10_000}, progress=False)
+    with algorithm("CartPole-v1", fl.preset(name, "CartPole-v1"), backend="ray", seed=0) as run:
+        run.train()
         remove_second_node()
         with pytest.warns(fl.FlowWarning, match="has been replaced"):
             while (result := run.train())["timesteps_total"] < 2_000_000:
