@@ -1,6 +1,7 @@
 """A learner that trains while the plan goes on sampling."""
 
 import queue
+import sys
 import threading
 import weakref
 from collections import deque
@@ -179,6 +180,10 @@ class _Results(Channel):
 
 def _run(reference: "weakref.ref[LearnerThread]", bell: Bell) -> None:
     """Holds its learner only while it works, so that a plan that is dropped takes it along."""
+    # Torch applies its thread limit to a new thread only when asked, or at the first large tensor.
+    # Until then each small product spins on every core, a hundred times slower on a busy machine.
+    if torch := sys.modules.get("torch"):
+        torch.get_num_threads()
     while learner := reference():
         worked, ended = learner._step(), learner._ended
         del learner
