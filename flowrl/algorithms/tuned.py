@@ -84,17 +84,18 @@ _CARTPOLE = {
     ),
     "simpleq": Tuned(
         {
-            **_OFF_POLICY,
-            **_FILTER,
-            **_epsilon(5000, 0.1),
-            "num_envs_per_worker": 8,
+            **_network(128, "relu"),
+            **_result_every(1000),
+            **_epsilon(5000, 0.05),
+            "num_envs_per_worker": 4,
             "rollout_fragment_length": 1,
-            "target_network_update_freq": 1000,
-            "target_network_update_by": "sampled",
-            "gamma": 0.95,
-            "lr": 2e-3,
+            "train_batch_size": 64,
+            "replay_buffer_config": {"capacity": 10_000},
+            "target_network_update_freq": 6400,  # In steps trained: every 100 updates.
+            "lr": 1e-3,
         },
-        100_000,
+        200_000,
+        450,
     ),
     "dqn": Tuned(
         {
@@ -139,9 +140,11 @@ _PENDULUM = {
     "ppo": Tuned(
         {
             **_PPO,
+            **_network(64, "relu"),
             **_decay(3e-3, 100_000, 1e-4),
+            "train_batch_size": 1024,
             "sgd_minibatch_size": 256,
-            "gamma": 0.95,
+            "gamma": 0.9,
             "lambda_": 0.9,
         },
         100_000,
@@ -184,7 +187,18 @@ _ACROBOT = {
     "dqn": Tuned({**_SPARSE_DQN, **_decay(2e-3, 100_000, 1e-5)}, 100_000),
 }
 _MOUNTAIN_CAR = Tuned(
-    {**_SPARSE_DQN, **_network(64, "tanh"), **_FILTER, **_decay(3e-3, 120_000, 1e-5)}, 120_000
+    {
+        **_SPARSE_DQN,
+        **_network(64, "tanh"),
+        **_FILTER,
+        **_decay(3e-3, 120_000, 1e-5),
+        "replay_buffer_config": {"capacity": 20_000, "prioritized_replay": False},
+        "target_network_update_freq": 600,
+        "training_intensity": 16,
+        "n_step": 3,
+        "gamma": 0.98,
+    },
+    120_000,
 )
 
 _MUJOCO = Tuned({**_PPO, **_decay(8e-4, 1_000_000, 1e-5), "sgd_minibatch_size": 256}, 1_000_000)
