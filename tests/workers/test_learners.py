@@ -8,20 +8,20 @@ import flowrl as fl
 BY_STEPS = {"min_time_s_per_reporting": 0, "min_sample_timesteps_per_reporting": 60}
 REPLAY = BY_STEPS | {"replay_buffer_config": {"learning_starts": 40}, "rollout_fragment_length": 10}
 PPO = {"train_batch_size": 61, "sgd_minibatch_size": 30, "num_sgd_iter": 2, "kl_coeff": 0.2}
-slow = pytest.mark.slow
 
 
 def statistics(result):
     return result["learner"][fl.DEFAULT_POLICY_ID]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "env", "settings"),
     [
         (fl.DQN, "CartPole-v1", REPLAY | {"target_network_update_freq": 30}),
-        pytest.param(fl.PPO, "Pendulum-v1", PPO, marks=slow),
-        pytest.param(fl.A2C, "CartPole-v1", {"train_batch_size": 61}, marks=slow),
-        pytest.param(fl.SimpleQ, "CartPole-v1", REPLAY, marks=slow),
+        (fl.PPO, "Pendulum-v1", PPO),
+        (fl.A2C, "CartPole-v1", {"train_batch_size": 61}),
+        (fl.SimpleQ, "CartPole-v1", REPLAY),
     ],
 )
 def test_two_learners_train_as_one_does(tiny, flat, new_children, algorithm, env, settings):
@@ -55,7 +55,7 @@ def test_ppo_keeps_its_kl_schedule_and_raises_when_a_learner_dies(tiny, flat, ne
         np.testing.assert_array_equal(flat(two), before)
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [fl.APPO, fl.IMPALA, fl.ApexDQN, fl.SAC, fl.TD3])
 def test_the_other_algorithms_share_their_updates_too(tiny, new_children, algorithm):
     env = "Pendulum-v1" if algorithm in (fl.SAC, fl.TD3) else "CartPole-v1"
