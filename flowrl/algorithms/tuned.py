@@ -63,6 +63,8 @@ _SHORT_BUFFER = {
     "target_network_update_freq": 1,
     "clip_param": 0.3,
 }
+# Falls are rare, and the Huber loss caps their pull. Uncorrected priorities restore it.
+_RARE_FALLS = {"prioritized_replay_alpha": 0.8, "prioritized_replay_beta": 0}
 _CARTPOLE = {
     "ppo": Tuned(
         {
@@ -104,24 +106,24 @@ _CARTPOLE = {
             **_decay(3e-3, 50_000, 1e-5),
             **_epsilon(8000, 0.04),
             "gamma": 0.98,
-            # Falls are rare, and the Huber loss caps their pull. Uncorrected priorities restore it.
-            "replay_buffer_config": {"prioritized_replay_alpha": 0.8, "prioritized_replay_beta": 0},
+            "replay_buffer_config": _RARE_FALLS,
         },
         50_000,
     ),
     "apex": Tuned(
         {
-            **_network(64, "relu"),
+            **_network(128, "relu"),
             **_result_every(5000),
             **_FILTER,
-            "rollout_fragment_length": 32,
-            "n_step": 5,
-            "gamma": 0.98,
-            "lr": 2e-3,
+            "rollout_fragment_length": 100,
+            "num_replay_buffer_shards": 1,
+            "replay_buffer_config": {**_RARE_FALLS, "capacity": 50_000},
             "target_network_update_freq": 8000,
-            "replay_buffer_config": {"prioritized_replay_alpha": 0.8, "prioritized_replay_beta": 0},
+            "n_step": 10,
+            "lr": 1e-3,
         },
         300_000,
+        450,
     ),
 }
 
