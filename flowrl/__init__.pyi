@@ -75,15 +75,15 @@ from flowrl.ops.returns import ComputePriorities as ComputePriorities
 from flowrl.ops.returns import ScaleRewards as ScaleRewards
 from flowrl.ops.rollouts import ParallelRollouts as ParallelRollouts
 from flowrl.ops.rollouts import synchronous_parallel_sample as synchronous_parallel_sample
-from flowrl.ops.several_learners import MultiGPUTrainOneStep as MultiGPUTrainOneStep
-from flowrl.ops.several_learners import multi_gpu_train_one_step as multi_gpu_train_one_step
 from flowrl.ops.timing import OncePerTimeInterval as OncePerTimeInterval
 from flowrl.ops.timing import OncePerTimestepsElapsed as OncePerTimestepsElapsed
 from flowrl.ops.timing import WaitUntilTimestepsElapsed as WaitUntilTimestepsElapsed
 from flowrl.ops.train import BroadcastWeights as BroadcastWeights
+from flowrl.ops.train import MultiGPUTrainOneStep as MultiGPUTrainOneStep
 from flowrl.ops.train import RefreshWorkerWeights as RefreshWorkerWeights
 from flowrl.ops.train import TrainOneStep as TrainOneStep
 from flowrl.ops.train import UpdateTargetNetwork as UpdateTargetNetwork
+from flowrl.ops.train import multi_gpu_train_one_step as multi_gpu_train_one_step
 from flowrl.ops.train import train_one_step as train_one_step
 from flowrl.policies.actor_critic import ActorCriticPolicy as ActorCriticPolicy
 from flowrl.policies.export import export_onnx as export_onnx

@@ -13,7 +13,7 @@ from flowrl.ops.gradients import ApplyGradients, AsyncGradients, AverageGradient
 from flowrl.ops.results import Result, StandardMetricsReporting
 from flowrl.ops.returns import ComputeAdvantages
 from flowrl.ops.rollouts import ParallelRollouts
-from flowrl.ops.several_learners import trainer
+from flowrl.ops.train import TrainOneStep
 from flowrl.policies.actor_critic import ActorCriticPolicy, PolicyGradientConfig
 from flowrl.policies.policy import Loss, Tensors
 from flowrl.settings import Count, NonNegative, Positive, Real, Whole
@@ -79,7 +79,7 @@ def a2c_plan(workers: WorkerSet, config: A2CConfig) -> LocalIterator[Result]:
     batches = ParallelRollouts(workers).combine(ConcatBatches(size))
     batches = batches.for_each(ComputeAdvantages(workers))
     if not config.microbatch_size:
-        return StandardMetricsReporting(batches.for_each(trainer(workers)), workers, config)
+        return StandardMetricsReporting(batches.for_each(TrainOneStep(workers)), workers, config)
     rounds_per_microbatch = math.ceil(size / workers.steps_per_round)
     count = math.ceil(config.train_batch_size / (rounds_per_microbatch * workers.steps_per_round))
     gradients = (

@@ -20,7 +20,7 @@ from flowrl.ops.replay import Replay, StoreToReplay, UpdatePriorities
 from flowrl.ops.results import Result, StandardMetricsReporting
 from flowrl.ops.returns import ComputeNStepReturns
 from flowrl.ops.rollouts import ParallelRollouts
-from flowrl.ops.several_learners import trainer
+from flowrl.ops.train import TrainOneStep
 from flowrl.policies.acting.q_values import QHead
 from flowrl.policies.policy import Columns, Loss, Tensors
 from flowrl.policies.q_learning import QConfig, QModel, QPolicy, chosen
@@ -135,7 +135,7 @@ def dqn_plan(workers: WorkerSet, config: DQNPlanConfig) -> LocalIterator[Result]
     )
     train = (
         Replay(local_buffer=buffer)
-        .for_each(trainer(workers))
+        .for_each(TrainOneStep(workers))
         .for_each(UpdatePriorities(buffer))
         .for_each(config.target_updater(workers))
     )

@@ -12,7 +12,7 @@ from flowrl.ops.batches import ConcatBatches, StandardizeFields
 from flowrl.ops.results import Result, StandardMetricsReporting
 from flowrl.ops.returns import ComputeAdvantages, ScaleRewards
 from flowrl.ops.rollouts import ParallelRollouts
-from flowrl.ops.several_learners import trainer
+from flowrl.ops.train import TrainOneStep
 from flowrl.policies.actor_critic import PolicyGradientConfig, clipped_surrogate
 from flowrl.policies.kl_penalty import KLPenalized
 from flowrl.policies.policy import Loss, Tensors
@@ -69,7 +69,7 @@ def ppo_plan(workers: WorkerSet, config: PPOConfig) -> LocalIterator[Result]:
     train = (
         batches.for_each(ComputeAdvantages(workers))
         .for_each(StandardizeFields(["advantages"]))
-        .for_each(trainer(workers, None, config.num_sgd_iter, config.sgd_minibatch_size))
+        .for_each(TrainOneStep(workers, None, config.num_sgd_iter, config.sgd_minibatch_size))
     )
     return StandardMetricsReporting(train, workers, config)
 

@@ -11,7 +11,7 @@ from flowrl.flow.iterator import Concurrently, LocalIterator
 from flowrl.ops.replay import Replay, StoreToReplay
 from flowrl.ops.results import Result, StandardMetricsReporting
 from flowrl.ops.rollouts import ParallelRollouts
-from flowrl.ops.several_learners import trainer
+from flowrl.ops.train import TrainOneStep
 from flowrl.policies.policy import Loss, Tensors
 from flowrl.policies.q_learning import QConfig, QPolicy, chosen
 from flowrl.workers.worker_set import WorkerSet
@@ -35,7 +35,7 @@ class SimpleQPolicy(QPolicy):
 def simple_q_plan(workers: WorkerSet, config: SimpleQConfig) -> LocalIterator[Result]:
     buffer = config.make_buffer(workers)
     store = ParallelRollouts(workers).for_each(StoreToReplay(local_buffer=buffer))
-    train = Replay(local_buffer=buffer).for_each(trainer(workers))
+    train = Replay(local_buffer=buffer).for_each(TrainOneStep(workers))
     train = train.for_each(config.target_updater(workers))
     both = Concurrently([store, train], mode="round_robin", output_indexes=[1])
     return StandardMetricsReporting(both, workers, config)

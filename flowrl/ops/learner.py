@@ -14,8 +14,7 @@ from flowrl.flow.held import Held
 from flowrl.flow.metrics import Metrics
 from flowrl.flow.queues import Listener, as_channel
 from flowrl.flow.resource import Channel, Resource, Use
-from flowrl.ops.several_learners import trainer
-from flowrl.ops.train import Infos, record_training
+from flowrl.ops.train import Infos, TrainOneStep, record_training
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.runtime.waiting import Bell, wait
 
@@ -47,7 +46,7 @@ class LearnerThread(Resource):
         self.inqueue = queue.Queue(maxsize=4) if inqueue is None else inqueue
         self.outqueue = _Results(self)
         self._input = as_channel(self.inqueue)
-        self._train = trainer(workers, policies, num_sgd_iter, sgd_minibatch_size)
+        self._train = TrainOneStep(workers, policies, num_sgd_iter, sgd_minibatch_size)
         self._listener = Listener(self._input)
         self._thread: threading.Thread | None = None
         self._training = threading.Lock()

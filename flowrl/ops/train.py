@@ -14,6 +14,7 @@ from flowrl.workers.counters import (
     STEPS_SAMPLED_COUNTER,
     STEPS_TRAINED_COUNTER,
 )
+from flowrl.workers.learners import Learners
 
 if TYPE_CHECKING:
     from flowrl.policies.policy import Policy
@@ -27,7 +28,13 @@ class TrainOneStep(WeightsOperator):
 
     It makes `num_sgd_iter` passes, each in shuffled minibatches of at most `sgd_minibatch_size`
     rows, or whole if that is 0. Statistics are in `info[policy_id]["learner_stats"]`.
+
+    For workers with `num_learners` above 1 it is a `MultiGPUTrainOneStep`, so no plan need change.
     """
+
+    def __new__(cls, workers: Any = None, *args: Any, **kwargs: Any) -> "TrainOneStep":
+        several = getattr(getattr(workers, "config", None), "num_learners", 1) > 1
+        return super().__new__(MultiGPUTrainOneStep if several and cls is TrainOneStep else cls)
 
     def __init__(
         self,
@@ -65,6 +72,53 @@ def train_one_step(
 ) -> Infos:
     """`TrainOneStep` for a plain loop. Gives its `info`."""
     return TrainOneStep(workers, None, num_sgd_iter, sgd_minibatch_size)(batch)[1]
+
+
+class MultiGPUTrainOneStep(TrainOneStep):
+    """`TrainOneStep`, with every minibatch split among `num_learners` processes, one GPU each or
+    all on CPUs. The update is the one that a single learner would make, and is counted as such.
+
+    The learners belong to the workers: they start on first use, and end with `workers.stop()`.
+    """
+
+    def __init__(
+        self,
+        workers: "WorkerSet",
+        policies: Sequence[str] | None = None,
+        num_sgd_iter: int = 1,
+        sgd_minibatch_size: int = 0,
+        *,
+        num_learners: int | None = None,
+    ) -> None:
+        super().__init__(workers, policies, num_sgd_iter, sgd_minibatch_size)
+        wanted = workers.config.num_learners if num_learners is None else num_learners
+        self.num_learners = require_count("num_learners", wanted)
+        if self.num_learners > 1 and workers.learners is None:
+            workers.learners = Learners(self.num_learners, next(iter(workers.policies.values())))
+            workers.on_stop(workers.learners.close)
+        if workers.learners is not None and workers.learners.count != self.num_learners:
+            raise PlanArgumentError(
+                f"These workers already train with {workers.learners.count} learners, "
+                f"not {self.num_learners}."
+            )
+
+    def learn(self, batch: Batch, steps_sampled: int = 0) -> Infos:
+        if self.num_learners > 1:
+            self.workers.learners.follow(self.workers.team, self.policy_ids())
+        return super().learn(batch, steps_sampled)
+
+
+def multi_gpu_train_one_step(
+    workers: "WorkerSet",
+    batch: Batch,
+    num_sgd_iter: int = 1,
+    sgd_minibatch_size: int = 0,
+    *,
+    num_learners: int | None = None,
+) -> Infos:
+    """`MultiGPUTrainOneStep` for a plain loop. Gives its `info`."""
+    sizes = (num_sgd_iter, sgd_minibatch_size)
+    return MultiGPUTrainOneStep(workers, None, *sizes, num_learners=num_learners)(batch)[1]
 
 
 class UpdateTargetNetwork(WorkersOperator):

@@ -15,8 +15,8 @@ from flowrl.ops.batches import ConcatBatches
 from flowrl.ops.replay import Replay, StoreToReplay
 from flowrl.ops.results import Result, StandardMetricsReporting
 from flowrl.ops.rollouts import ParallelRollouts
-from flowrl.ops.several_learners import trainer
 from flowrl.ops.timing import WaitUntilTimestepsElapsed
+from flowrl.ops.train import TrainOneStep
 from flowrl.replay.simple import SimpleReplayBuffer
 from flowrl.settings import overlay
 from flowrl.workers.worker_set import WorkerSet
@@ -27,7 +27,7 @@ def alphazero_plan(workers: WorkerSet, config: AlphaZeroConfig) -> LocalIterator
     if ranker := _ranker(workers, config):
         rollouts = rollouts.for_each(ranker)
     concat = ConcatBatches(config.train_batch_size)
-    learn = trainer(workers, None, config.num_sgd_iter, config.sgd_minibatch_size)
+    learn = TrainOneStep(workers, None, config.num_sgd_iter, config.sgd_minibatch_size)
     if config.simple_optimizer:
         return StandardMetricsReporting(rollouts.combine(concat).for_each(learn), workers, config)
 

@@ -1,0 +1,51 @@
+"""The learner processes of a `WorkerSet`, among which each update is shared."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flowrl.learning.data_parallel import LearnerGroup
+    from flowrl.policies.policy import Policy
+    from flowrl.workers.policy_specs import PolicySpec
+    from flowrl.workers.team import Team
+
+
+class Learners:
+    """A `LearnerGroup` that keeps up with the policies being added and removed."""
+
+    def __init__(self, count: int, policy: "Policy") -> None:
+        self.count = count
+        self._device = policy.config.device
+        self._attached: dict[str, Policy] = {}
+
+    @functools.cached_property
+    def group(self) -> "LearnerGroup":
+        from flowrl.learning.data_parallel import LearnerGroup  # It imports torch.
+
+        return LearnerGroup(self.count, self._device)
+
+    def close(self) -> None:
+        if "group" in vars(self):
+            self.group.close()
+
+    def follow(self, team: "Team", policy_ids: list[str]) -> None:
+        for policy_id, policy in list(self._attached.items()):
+            if team.policies.get(policy_id) is not policy:
+                self.group.detach(policy_id)
+                del self._attached[policy_id]
+        for policy_id in policy_ids:
+            if policy_id not in self._attached:
+                policy = team.policies[policy_id]
+                self.group.attach(
+                    policy_id,
+                    functools.partial(_replica, team.specs[policy_id]),
+                    policy.updates,
+                    policy.loss_tensors(),
+                    row_multiple=policy.sequence_length,
+                )
+                self._attached[policy_id] = policy
+
+
+def _replica(spec: "PolicySpec", device: str) -> tuple[Any, Any]:
+    policy = spec.build(device=device)
+    return policy.updates, policy.loss_tensors()

@@ -1,0 +1,72 @@
+"""The public names and signatures are promised for good.
+
+public_api.txt holds all that `flowrl` and `flowrl.testing` export, and the promised members of
+their classes. Add a line for anything new. A line that is there may only gain optional arguments.
+"""
+
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import flowrl
+import flowrl.testing
+
+RECORD = Path(__file__).with_name("public_api.txt")
+MEMBER = re.compile(r"flowrl\.(?:testing\.)?[A-Z]\w*\.(\w+)")
+
+
+def signature_of(function):
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    return str(inspect.Signature(parameters))
+
+
+def is_ours(value):
+    return getattr(value, "__module__", "").startswith("flowrl.")
+
+
+def members_of(cls, exported):
+    """Its public methods and properties, but for those that another exported class gives it."""
+    for name in dir(cls):
+        owner = next(base for base in cls.__mro__ if name in vars(base))
+        elsewhere = any(base in exported and issubclass(base, owner) for base in cls.__mro__[1:])
+        if not name.startswith("_") and is_ours(owner) and not elsewhere:
+            member = getattr(cls, name)
+            yield name + signature_of(member) if callable(member) else name
+
+
+def describe(module):
+    values = {name: getattr(module, name) for name in sorted(module.__all__)}
+    classes = {value for value in values.values() if inspect.isclass(value)}
+    for name, value in values.items():
+        path = f"{module.__name__}.{name}"
+        if inspect.isclass(value):
+            yield path + (signature_of(value.__init__) if is_ours(value.__init__) else "")
+            yield from (f"{path}.{member}" for member in members_of(value, classes))
+        elif inspect.isroutine(value):
+            yield path + signature_of(value)
+        elif not inspect.ismodule(value):
+            yield f"{path} = {value!r}"
+
+
+def public_api():
+    return [*describe(flowrl), *describe(flowrl.testing)]
+
+
+def test_names_and_signatures_are_as_recorded():
+    recorded, present = set(RECORD.read_text().splitlines()), public_api()
+    assert recorded - set(present) == set()
+    assert [line for line in present if not MEMBER.match(line) and line not in recorded] == []
+
+
+def test_streams_load_neither_torch_nor_gymnasium():
+    script = (
+        "import sys, flowrl; assert flowrl.LocalIterator('ab').take(2) == ['a', 'b']; "
+        "print(sorted({'torch', 'gymnasium', 'ray'} & sys.modules.keys()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
