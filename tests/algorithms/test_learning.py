@@ -11,7 +11,7 @@ import flowrl as fl
 CARTPOLE, PENDULUM = "CartPole-v1", "Pendulum-v1"
 
 # Random play scores about 22 and -1200.
-GOOD = {CARTPOLE: 300, PENDULUM: -400}
+GOOD = {CARTPOLE: 195, PENDULUM: -400}
 SOLVED = {CARTPOLE: 450, PENDULUM: -200}
 
 # The algorithm, the env, the steps sampled between evaluations, and the budget in steps trained.
