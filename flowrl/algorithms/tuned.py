@@ -179,15 +179,25 @@ _SPARSE_DQN = {
     **_DQN,
     **_epsilon(10_000, 0.05),
     "rollout_fragment_length": 32,
-    "n_step": 4,
-    "replay_buffer_config": {"prioritized_replay": False},
+    "training_intensity": 16,
+    "target_network_update_freq": 600,
+    "n_step": 3,
+    "gamma": 0.98,
 }
 _ACROBOT = {
     "ppo": Tuned(
         {**_PPO, **_decay(3e-3, 300_000, 1e-5), "sgd_minibatch_size": 512, "num_sgd_iter": 5},
         300_000,
     ),
-    "dqn": Tuned({**_SPARSE_DQN, **_decay(2e-3, 100_000, 1e-5)}, 100_000),
+    "dqn": Tuned(
+        {
+            **_SPARSE_DQN,  # With MeanStdFilter it never finds the goal.
+            **_network(128, "relu"),
+            **_decay(2e-3, 100_000, 1e-5),
+            "replay_buffer_config": {"prioritized_replay": False},
+        },
+        100_000,
+    ),
 }
 _MOUNTAIN_CAR = Tuned(
     {
@@ -196,13 +206,11 @@ _MOUNTAIN_CAR = Tuned(
         **_FILTER,
         **_decay(3e-3, 120_000, 1e-5),
         "replay_buffer_config": {"capacity": 20_000, "prioritized_replay": False},
-        "target_network_update_freq": 600,
-        "training_intensity": 16,
-        "n_step": 3,
-        "gamma": 0.98,
     },
     120_000,
 )
+
+# MuJoCo
 
 _MUJOCO = Tuned({**_PPO, **_decay(8e-4, 1_000_000, 1e-5), "sgd_minibatch_size": 256}, 1_000_000)
 
