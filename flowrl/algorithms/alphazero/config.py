@@ -13,9 +13,9 @@ from flowrl.workers.config import BatchMode
 
 
 class MCTSConfig(Settings):
-    puct_coefficient: Positive = 1.0
+    puct_coefficient: NonNegative = 1.0
     num_simulations: Count = 30
-    temperature: Positive = 2 / 3  # Moves are drawn from visits ** (1 / temperature).
+    temperature: NonNegative = 2 / 3  # Moves are drawn from visits ** (1 / temperature).
     dirichlet_epsilon: Fraction = 0.25  # The noise's share of the root's priors.
     dirichlet_noise: Positive = 0.03  # Its concentration.
     argmax_tree_policy: bool = False

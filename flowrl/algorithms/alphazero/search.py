@@ -195,7 +195,8 @@ class Search:
         for row, root in zip(table, roots, strict=True):
             row[:, root.moves] = root.visits, root.q, root.priors
         visits, values, priors = table.swapaxes(0, 1)
-        policies = (visits / visits.max(axis=1, keepdims=True)) ** (1 / self.settings.temperature)
+        power = 1 / self.settings.temperature if self.settings.temperature else math.inf
+        policies = (visits / visits.max(axis=1, keepdims=True)) ** power
         policies /= policies.sum(axis=1, keepdims=True)
         if explore and not self.settings.argmax_tree_policy:
             # Of exponential clocks with these rates, each is the first to ring that often.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from flowrl.algorithms.alphazero.snapshot_wrapper import layers_of, with_snapshots
+from flowrl.algorithms.alphazero.snapshot_wrapper import layers_of, restorer, with_snapshots
 from flowrl.data.observations import ObservationCodec
 from flowrl.errors import DataError
 
@@ -18,7 +18,7 @@ class Simulator:
     def __init__(self, env: Any) -> None:
         self.env = env
         self.rewindable = rewindable = with_snapshots(env)
-        self.get_state, self.set_state = rewindable.get_state, rewindable.set_state
+        self.get_state, self.set_state = rewindable.get_state, restorer(rewindable)
         self.step = rewindable.step
         layers = layers_of(env)
         self._innermost = layers[-1]

@@ -9,6 +9,9 @@ from flowrl.data.observations import ObservationCodec
 from flowrl.envs.protocol import as_reward, malformed_step, reset_env
 from flowrl.errors import ConfigError, DataError
 
+# One short episode may never change what the snapshots leave out, such as a score.
+_MAX_EPISODES = 32
+_ENOUGH_STEPS = 100
 _MAX_STEPS = 300
 
 
@@ -20,27 +23,29 @@ class _Seen(NamedTuple):
 
 
 def check_snapshots(env: Any) -> bool:
-    """Play a random episode, then replay it from snapshots. Gives whether it has two players."""
-    obs, _ = reset_env(env, seed=0)
-    simulator = Simulator(env)
-    if simulator.rewindable is not env:  # The wrapper must see an observation to give it back.
-        obs, _ = simulator.rewindable.reset(seed=0)
-    episode = _Episode(simulator, obs)
-    # Twice from the start, as the first replay spoils a snapshot that set_state did not copy.
-    for start in (0, 1, len(episode.actions) // 2, 0):
-        if start < len(episode.actions):
-            episode.replay(start)
+    """Play random episodes, and replay each from snapshots. Gives whether it has two players."""
+    reset_env(env, seed=0)
+    simulator, steps = Simulator(env), 0
+    for seed in range(_MAX_EPISODES):
+        episode = _Episode(simulator, seed)
+        # Twice from the start, as a replay may spoil a snapshot that the env shares a part of.
+        for start in (0, 1, len(episode.actions) // 2, 0):
+            if start < len(episode.actions):
+                episode.replay(start)
+        if (steps := steps + len(episode.actions)) >= _ENOUGH_STEPS:
+            break
     return simulator.two_player
 
 
 class _Episode:
-    def __init__(self, simulator: Simulator, obs: Any) -> None:
+    def __init__(self, simulator: Simulator, seed: int) -> None:
+        obs, _ = reset_env(simulator.rewindable, seed=seed)
         self.simulator = simulator
         self.codec = ObservationCodec(simulator.env.observation_space)
         self.snapshots: list[Any] = []
         self.actions: list[int] = []
         self.seen = [self._see(obs)]
-        rng, space = np.random.default_rng(0), simulator.env.action_space
+        rng, space = np.random.default_rng(seed), simulator.env.action_space
         while not self.seen[-1].episode_end and len(self.actions) < _MAX_STEPS:
             row = np.frombuffer(self.seen[-1].observation, self.codec.dtype)
             if not len(moves := legal_moves(self.codec, row, space.n)):
@@ -86,5 +91,5 @@ class _Episode:
         return ConfigError(
             f"A snapshot does not restore {type(env).__name__}: {finding}. get_state() must return "
             "a copy of all that step() changes, any random generator but self.np_random included. "
-            "set_state(snapshot) must copy it back, and return the observation."
+            "set_state(snapshot) must put it back, and return the observation."
         )

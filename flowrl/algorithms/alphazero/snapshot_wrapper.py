@@ -2,9 +2,14 @@
 
 import copy
 import inspect
+import sys
+from collections.abc import Callable
+from enum import Enum
+from types import ModuleType, NoneType
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from flowrl.envs.snapshots import class_path
 from flowrl.errors import ConfigError
@@ -24,6 +29,7 @@ _CHANGED_BY_A_STEP = {
     "gymnasium.PassiveEnvChecker": (),
 }
 _NOT_STATE = ("env", "_saved_kwargs", "_cached_spec", "_metadata")
+_CONSTANTS = (int, float, str, bytes, np.generic, Enum, ModuleType, NoneType)
 
 
 class SnapshotWrapper(gymnasium.Wrapper):
@@ -81,6 +87,42 @@ class SnapshotWrapper(gymnasium.Wrapper):
 
 def with_snapshots(env: Any) -> Any:
     return env if has_snapshots(env) else SnapshotWrapper(env)
+
+
+def restorer(env: Any) -> Callable[[Any], Any]:
+    """A `set_state` after which `env` shares nothing with the snapshot, which is used again."""
+
+    def set_state_to_a_copy(snapshot: Any) -> Any:
+        env.set_state(snapshot)
+        return env.set_state(env.get_state())
+
+    return set_state_to_a_copy if _adopts_snapshots(env) else env.set_state
+
+
+def _adopts_snapshots(env: Any) -> bool:
+    """Whether `set_state` keeps a part of its snapshot, as `self.board = snapshot` does."""
+    snapshot = env.get_state()
+    parts = _editable_parts(snapshot)
+    holders = list(map(sys.getrefcount, parts))
+    env.set_state(snapshot)
+    return holders != list(map(sys.getrefcount, parts))
+
+
+def _editable_parts(snapshot: Any) -> list[Any]:
+    parts: dict[int, Any] = {}
+    unseen = [snapshot]
+    while unseen:
+        part = unseen.pop()
+        if id(part) in parts or isinstance(part, _CONSTANTS) or callable(part):
+            continue
+        parts[id(part)] = part
+        if isinstance(part, dict):
+            unseen += part.values()
+        else:
+            unseen += (
+                part if isinstance(part, list | tuple) else getattr(part, "__dict__", {}).values()
+            )
+    return [part for part in parts.values() if not isinstance(part, tuple)]
 
 
 def has_snapshots(env: Any) -> bool:

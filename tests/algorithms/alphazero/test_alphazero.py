@@ -175,14 +175,54 @@ class Counter(gymnasium.Env):
         {"set_state": lambda self, snapshot: np.float32([0])},
         {"set_state": lambda self, snapshot: self.reset()[0]},
         {"set_state": lambda self, snapshot: setattr(self, "steps", list(snapshot))},
-        {"set_state": lambda self, snapshot: setattr(self, "steps", snapshot) or np.float32([0])},
     ],
-    ids=["no copy out", "does nothing", "only resets", "no observation", "no copy in"],
+    ids=["no copy out", "does nothing", "only resets", "no observation"],
 )
 def test_snapshots_that_do_not_restore_are_found_at_the_start(small, flaw):
     small(Counter)
     with pytest.raises(fl.ConfigError, match="A snapshot does not restore Flawed"):
         small(type("Flawed", (Counter,), flaw))
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda env: env, lambda env: gymnasium.wrappers.TimeLimit(env, 9)]
+)
+def test_set_state_may_adopt_the_snapshot(small, wrap):
+    class Adopting(Counter):
+        def set_state(self, snapshot):
+            self.steps = snapshot
+            return np.float32([0])
+
+    def searched(kind):
+        algo, env = small(lambda: wrap(kind())), wrap(kind())
+        assert algo.train()["episode_len_mean"] == 3
+        visits = algo.search(env.reset()[0], env).visits
+        assert env.unwrapped.steps == []
+        return visits.tolist(), algo.workers.local_worker().sample()["mcts_policies"].tolist()
+
+    assert searched(Adopting) == searched(Counter)
+
+
+def test_a_score_that_snapshots_leave_out_is_found_though_few_episodes_change_it(small):
+    class Scored(Counter):
+        def reset(self, **arguments):
+            self.score = 0.0
+            return super().reset(**arguments)
+
+        def step(self, action):
+            obs, _, *rest = super().step(action)
+            self.score += self.steps == [0, 1, 0]
+            return obs, self.score, *rest
+
+    with pytest.raises(fl.ConfigError, match="A snapshot does not restore Scored"):
+        small(Scored)
+
+
+def test_a_temperature_of_zero_keeps_only_the_most_visited_moves(small, graph):
+    settings = {"temperature": 0, "num_simulations": 9}
+    env = graph({0: {0: (1, 0.0), 1: (1, 1.0), 2: (1, 0.0)}}, players={0: 0})
+    algo = small(lambda: graph(env.edges, env.players), mcts_config=settings)
+    assert algo.search(env.reset()[0], env).policy.tolist() == [0, 1, 0]
 
 
 def test_a_snapshot_must_hold_the_turn(small):
