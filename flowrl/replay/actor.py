@@ -1,6 +1,8 @@
 """A replay buffer in a process of its own."""
 
 import copy
+import math
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -18,6 +20,8 @@ from flowrl.runtime.actor import Actor, ActorDied, Future
 from flowrl.runtime.backends import get_backend
 
 _MAX_UNANSWERED_WRITES = 8
+_MAX_RESTARTS_IN_A_ROW = 10  # With no batch between. Generous, as a warm-up may be long.
+_WARN_AFTER_S = 30.0
 # Each replacement's batch indexes start this much higher, so none of them names an earlier row.
 _INDEXES_PER_LIFE = 1 << 44
 
@@ -27,7 +31,8 @@ class ReplayActor(Resource):
 
     The actor starts on first use and serves calls in order. `add` and `update_priorities` wait only
     when it is several calls behind, so their errors are raised by a later call. An actor that dies
-    is replaced by an empty one, with a warning. An empty handle is falsy: compare it with None.
+    is replaced by an empty one, with a warning, unless it keeps dying before it gives a batch. An
+    empty handle is falsy: compare it with None.
     """
 
     kind = "buffer"
@@ -46,7 +51,9 @@ class ReplayActor(Resource):
         self._sizes: dict[str, int] = {}  # As they will be once every write is served.
         self._writes: deque[Future] = deque()
         self._actor: Actor | None = None
-        self._stopped = False
+        self._refusal: str | None = None
+        self._restarts_in_a_row = 0
+        self._warned_of_silence = False
 
     @property
     def ready(self) -> bool:
@@ -62,7 +69,7 @@ class ReplayActor(Resource):
         return self._ask(len)
 
     def add(self, batch: Batch) -> None:
-        require_batch(batch)
+        batch = require_batch(batch)
         self._write(MultiAgentReplayBuffer.add, batch)
         self.num_added += batch.count
         for policy_id, rows in by_policy(batch).items():
@@ -76,7 +83,7 @@ class ReplayActor(Resource):
     def request(self) -> Future:
         """`replay()` without waiting. The outcome is None if the actor dies first."""
         self._settle_writes()
-        return _Request(self, self._started().call(MultiAgentReplayBuffer.replay))
+        return _Request(self, MultiAgentReplayBuffer.replay)
 
     def update_priorities(
         self,
@@ -88,7 +95,7 @@ class ReplayActor(Resource):
         if self.prioritized:
             self._settle_writes(leave=_MAX_UNANSWERED_WRITES - 1)  # It may reveal a death.
             offset = self.num_restarts * _INDEXES_PER_LIFE
-            self._writes.append(self._started().call(_update_priorities, dict(updates), offset))
+            self._writes.append(_Call(self, _update_priorities, dict(updates), offset))
 
     def remove_policy(self, policy_id: str) -> None:
         self._ask(MultiAgentReplayBuffer.remove_policy, policy_id)
@@ -102,7 +109,7 @@ class ReplayActor(Resource):
 
     def stop(self) -> None:
         """End the actor for good."""
-        self._stopped = True
+        self._refusal = f"{self.describe()} was stopped. Make a new one to go on."
         if (actor := self._let_go()) is not None:
             actor.stop()
 
@@ -146,12 +153,12 @@ class ReplayActor(Resource):
         return self._actor
 
     def _refuse_if_stopped(self) -> None:
-        if self._stopped:
-            raise WorkerError(f"{self.describe()} was stopped. Make a new one to go on.")
+        if self._refusal is not None:
+            raise WorkerError(self._refusal)
 
     def _write(self, function: Callable[..., None], *args: Any) -> None:
         self._settle_writes(leave=_MAX_UNANSWERED_WRITES - 1)
-        self._writes.append(self._started().call(function, *args))
+        self._writes.append(_Call(self, function, *args))
 
     def _ask(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(buffer, *args)`, after every earlier call. Needs no actor before the first."""
@@ -159,11 +166,11 @@ class ReplayActor(Resource):
         self._settle_writes(leave=0)
         if self._actor is None:
             return function(copy.deepcopy(self._blank), *args)
-        try:
-            return self._actor.call(function, *args).result()
-        except ActorDied as death:
-            self._replace(death)
-            return self._started().call(function, *args).result()
+        while True:
+            try:
+                return _Call(self, function, *args).result()
+            except ActorDied as death:
+                self._replace(death)
 
     def _settle_writes(self, leave: int = _MAX_UNANSWERED_WRITES) -> None:
         """Take in the writes that are done, and wait until at most `leave` are not."""
@@ -183,6 +190,13 @@ class ReplayActor(Resource):
         if (dead := self._let_go()) is not None:
             dead.kill()
         self.num_added = 0
+        if self._restarts_in_a_row >= _MAX_RESTARTS_IN_A_ROW:
+            self._refusal = (
+                f"The {death} Giving up on it, after {self._restarts_in_a_row} restarts with no "
+                "batch between. If it runs out of memory, lower its capacity."
+            )
+            raise WorkerError(self._refusal) from death
+        self._restarts_in_a_row += 1
         self.num_restarts += 1
         self._started()
         warnings.warn(
@@ -198,16 +212,27 @@ class ReplayActor(Resource):
         return actor
 
 
-class _Request(Future):
-    """A `replay()` on its way. Its batch comes to name the handle, and the life that it is from."""
+class _Call(Future):
+    """`function(buffer, *args)` on its way. Warns once for each silence of the actor."""
 
-    def __init__(self, handle: ReplayActor, reply: Future) -> None:
-        self._handle, self._reply = handle, reply
-        self._actor = handle._actor
+    def __init__(self, handle: ReplayActor, function: Callable[..., Any], *args: Any) -> None:
+        self._handle, self._actor = handle, handle._started()
+        self._reply = self._actor.call(function, *args)
         self._offset = handle.num_restarts * _INDEXES_PER_LIFE
+        self._overdue_at = time.monotonic() + _WARN_AFTER_S
 
     def done(self) -> bool:
-        return self._reply.done()
+        if self._reply.done():
+            self._handle._warned_of_silence = False
+            return True
+        if time.monotonic() >= self.deadline():
+            self._handle._warned_of_silence = True
+            message = (
+                f"The replay actor (pid {self._actor.pid}) has not answered in {_WARN_AFTER_S:g} "
+                "s. If it hangs, kill it, and it will be replaced."
+            )
+            warnings.warn(message, FlowWarning, stacklevel=2)
+        return False
 
     def ready(self) -> bool:
         return self._reply.ready()
@@ -216,17 +241,25 @@ class _Request(Future):
         return self._reply.fileno()
 
     def deadline(self) -> float:
-        return self._reply.deadline()
+        return math.inf if self._handle._warned_of_silence else self._overdue_at
+
+    def outcome(self) -> Any:
+        return self._reply.outcome()
+
+
+class _Request(_Call):
+    """A `replay()` on its way. Its batch comes to name the handle, and the life that it is from."""
 
     def outcome(self) -> Batch | None:
         try:
-            batch = self._reply.outcome()
+            batch = super().outcome()
         except ActorDied as death:
             if self._handle._actor is self._actor:
                 self._handle._replace(death)
             return None
         if batch is None:
             return None
+        self._handle._restarts_in_a_row = 0
         batch = batch.copy(shallow=True)
         batch.source = self._handle
         for rows in by_policy(batch).values():

@@ -126,3 +126,38 @@ def test_a_death_is_also_noticed_by_adding_or_asking(steps):
         with pytest.warns(FlowWarning, match="replaced"):
             assert actor.state_dict()["num_added"] == 0
         assert actor.num_restarts == 2
+
+
+def test_an_actor_that_keeps_dying_before_it_gives_a_batch_is_given_up(steps):
+    def kill(actor, times):
+        for _ in range(times):
+            actor.add(steps(0, 1))
+            actor._actor.kill()
+            with pytest.warns(FlowWarning, match="replaced"):
+                assert actor.replay() is None
+
+    with ReplayActor(10, backend="inline") as actor:
+        kill(actor, 10)
+        actor.add(steps(0, 1))
+        assert actor.replay() is not None
+        kill(actor, 10)
+        actor._actor.kill()
+        for _ in range(2):
+            with pytest.raises(WorkerError, match=r"was killed\. Giving up .* 10 restarts"):
+                actor.replay()
+
+
+def test_an_actor_that_hangs_is_named_once_and_waited_for(steps, monkeypatch):
+    with ReplayActor(10) as actor:
+        actor.add(steps(0, 1))
+        assert len(actor) == 1
+        monkeypatch.setattr("flowrl.replay.actor._WARN_AFTER_S", 0.05)
+        os.kill(actor.pid, signal.SIGSTOP)
+        requests = [actor.request(), actor.request()]
+        with pytest.warns(FlowWarning, match=rf"pid {actor.pid}\) has not answered") as warned:
+            for request in requests:
+                with pytest.raises(TimeoutError):
+                    request.result(0.1)
+        os.kill(actor.pid, signal.SIGCONT)
+        assert len(warned) == 1
+        assert requests[1].result().count == 32
