@@ -1,11 +1,13 @@
 """The settings of a `WorkerSet`."""
 
+import warnings
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from flowrl.envs.maker import EnvMaker
+from flowrl.errors import FlowWarning
 from flowrl.settings import Count, NonNegative, Positive, Settings, Whole
 from flowrl.workers.roster import WorkerSpec
 from flowrl.workers.seeds import fresh_seed
@@ -57,8 +59,9 @@ class WorkerConfig(Settings):
     @model_validator(mode="after")
     def _can_time_out(self) -> Self:
         if self.sample_timeout_s and (not self.num_workers or self.backend == "inline"):
-            raise ValueError(
-                "sample_timeout_s needs workers in processes of their own, as the driver cannot "
-                "replace itself: set num_workers to 1 or more, on a backend other than 'inline'."
+            message = (
+                "sample_timeout_s has no effect here, as the driver cannot replace itself. It "
+                "needs num_workers of 1 or more, on a backend other than 'inline'."
             )
+            warnings.warn(message, FlowWarning, stacklevel=2)
         return self

@@ -164,6 +164,13 @@ def test_a_hung_worker_is_replaced_after_sample_timeout_s(make_workers, faults, 
     assert_gone([hung])
 
 
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_timeout_does_not_stand_in_the_way_of_debugging_in_the_driver(make_workers, num_workers):
+    with pytest.warns(fl.FlowWarning, match="sample_timeout_s has no effect"):
+        workers = make_workers(num_workers=num_workers, backend="inline", sample_timeout_s=1e-9)
+    assert next(training(workers))["counters"]["num_worker_restarts"] == 0
+
+
 @pytest.mark.parametrize("num_workers", [0, 2])
 @pytest.mark.parametrize("fault", ["obs nan", "obs inf", "reward nan", "reward -inf"])
 def test_nan_or_inf_is_named_before_any_weight_changes(

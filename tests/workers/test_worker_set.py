@@ -61,7 +61,6 @@ def test_a_vector_env_is_made_once_for_each_worker_and_keeps_its_size(make_worke
         ({"batch_mode": "whole"}, "complete_episodes"),
         ({"backend": "multiprocessing"}, "multiprocess"),
         ({"resources_per_worker": {"GPU": 1}}, 'backend="ray"'),
-        ({"num_workers": 0, "sample_timeout_s": 1}, "processes of their own"),
         ({"policies_to_train": ["other"]}, "default_policy"),
         ({"callbacks": {"on_episode_ended": print}}, "on_episode_end"),
         ({"env_config": {"lock": threading.Lock()}}, "lock.*cannot be pickled"),
