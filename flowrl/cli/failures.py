@@ -1,14 +1,43 @@
 """Telling a mistake in a command from a failure of the run that it started."""
 
 import contextlib
+import sysconfig
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
 from flowrl.errors import ConfigError, FlowError
 
+_LIBRARIES = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    f"{Path(__file__).parents[1]}/",
+)
+
 
 class RunFailure(FlowError):
     """Training was under way and could not go on, through no mistake in the command."""
+
+
+@contextlib.contextmanager
+def setting_up(what: object) -> Iterator[None]:
+    """Code that cannot be imported or built, such as an env, is a mistake: one line says where."""
+    try:
+        yield
+    except (FlowError, BrokenPipeError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+        raise ConfigError(f"Cannot set up {what}: {cause} ({_origin(error)}).") from error
+
+
+def _origin(error: Exception) -> str:
+    """The last line of the user's own that `error` passed, or else the line that raised it."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}, line {error.lineno}"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(("<", *_LIBRARIES))]
+    last = (own or frames)[-1]
+    return f"{last.filename}, line {last.lineno}, in {last.name}"
 
 
 @contextlib.contextmanager

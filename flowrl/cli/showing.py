@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from flowrl.algorithms.registry import algorithm_class
 from flowrl.cli import choices
-from flowrl.cli.failures import writing
+from flowrl.cli.failures import setting_up, writing
 from flowrl.cli.listing import envs_with_presets
 from flowrl.cli.user_code import with_code
 from flowrl.errors import ConfigError
@@ -21,8 +21,10 @@ def plan(arguments: Namespace) -> None:
     name = str(experiment.algorithm)
     if (env := experiment.env or next(iter(envs_with_presets(name)), None)) is None:
         raise ConfigError(f"Name an env, as in `flowrl plan {name} ENV`.")
-    settings = with_code(choices.settings_of(arguments, experiment))
-    with algorithm_class(name).unstarted(env, **settings) as algorithm:
+    settings = choices.settings_of(arguments, experiment)
+    with setting_up(f"{name} on {env}"):
+        algorithm = algorithm_class(name).unstarted(env, **with_code(settings))
+    with algorithm:
         if arguments.out is None:
             print(algorithm.plan.describe())
             return

@@ -12,7 +12,7 @@ from flowrl.algorithms.algorithm import Algorithm
 from flowrl.algorithms.checkpoints import load_policy
 from flowrl.algorithms.run_folder import RunFolder
 from flowrl.cli import choices
-from flowrl.cli.failures import writing
+from flowrl.cli.failures import setting_up, writing
 from flowrl.cli.user_code import explaining_missing_code, with_code
 from flowrl.data.batch import DEFAULT_POLICY_ID
 from flowrl.envs.maker import EnvMaker
@@ -26,15 +26,17 @@ _ALONE = {"num_workers": 0, "backend": "inline", "num_learners": 1, "device": "c
 
 def evaluate(arguments: Namespace) -> None:
     camera = arguments.record and Camera(arguments.record)
-    settings = _ALONE | with_code(choices.loading_overrides(arguments))
+    settings = _ALONE | choices.loading_overrides(arguments)
     if camera and "callbacks" in settings:
         raise ConfigError("--record films through callbacks of its own, and cannot run yours too.")
     overrides: dict[str, Any] = {"explore": True} if arguments.explore else {}
     if "seed" in settings:
         overrides["seed"] = settings.pop("seed")
     # The warnings of a load are about going on with training.
-    with explaining_missing_code(), warnings.catch_warnings(action="ignore", category=FlowWarning):
-        algorithm = Algorithm.load(_checkpoint(arguments), **{"callbacks": camera} | settings)
+    quietly = warnings.catch_warnings(action="ignore", category=FlowWarning)
+    with setting_up(arguments.directory), explaining_missing_code(), quietly:
+        settings = {"callbacks": camera} | with_code(settings)
+        algorithm = Algorithm.load(_checkpoint(arguments), **settings)
     with algorithm, contextlib.ExitStack() as stack:
         if camera:
             overrides |= _rendering(algorithm.workers.spec.env)
@@ -45,10 +47,10 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    settings = with_code(choices.overrides_of(arguments))
+    settings = choices.overrides_of(arguments)
     policy_id = arguments.policy or DEFAULT_POLICY_ID
-    with explaining_missing_code():
-        player = load_policy(_checkpoint(arguments), policy_id, **settings)
+    with setting_up(arguments.directory), explaining_missing_code():
+        player = load_policy(_checkpoint(arguments), policy_id, **with_code(settings))
     with writing(arguments.file):
         export_onnx(player.policy, arguments.file)
 

@@ -16,7 +16,7 @@ from flowrl.algorithms.run_folder import RunFolder, fresh_folder
 from flowrl.algorithms.stopping import StopRule
 from flowrl.cli import choices
 from flowrl.cli.experiment import parse_stop
-from flowrl.cli.failures import RunFailure
+from flowrl.cli.failures import RunFailure, setting_up
 from flowrl.cli.user_code import explaining_missing_code, named_code, with_code
 from flowrl.envs.registry import find_env
 from flowrl.errors import CheckpointError, ConfigError, DataError, WorkerError
@@ -36,12 +36,7 @@ def train(arguments: Namespace) -> None:
             "file."
         )
     is_tuned = choices.uses_preset(arguments, experiment)
-    stop = (
-        parse_stop(arguments.stop)
-        or experiment.stop
-        or (default_stop(name, env) if is_tuned else {})
-        or _solved(env)
-    )
+    stop = parse_stop(arguments.stop) or experiment.stop
     settings = choices.settings_of(arguments, experiment)
     if arguments.out and RunFolder(arguments.out).checkpoints():
         raise ConfigError(
@@ -50,7 +45,10 @@ def train(arguments: Namespace) -> None:
         )
     defaults = algorithm_class(name).config_class.model_fields
     _require_work_for_ray(arguments, settings.get("num_workers", defaults["num_workers"].default))
-    with algorithm_class(name)(env, **with_code(settings)) as algorithm:
+    with setting_up(f"{name} on {env}"):
+        stop = stop or (default_stop(name, env) if is_tuned else {}) or _solved(env)
+        algorithm = algorithm_class(name)(env, **with_code(settings))
+    with algorithm:
         if is_tuned:
             print(f"Using the preset for {name} on {env} (--no-preset leaves it out).")
         options = {"checkpoint_every": experiment.checkpoint_every}
@@ -63,7 +61,7 @@ def resume(arguments: Namespace) -> None:
     options = run.options() if run else {}
     stop = parse_stop(arguments.stop) or options.get("stop") or {}
     overrides = choices.loading_overrides(arguments)
-    with explaining_missing_code():
+    with setting_up(arguments.directory), explaining_missing_code():
         algorithm = Algorithm.load(arguments.directory, **with_code(overrides))
     with algorithm:
         _require_work_for_ray(arguments, algorithm.config.num_workers)

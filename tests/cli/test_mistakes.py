@@ -62,3 +62,23 @@ def test_a_ray_address_that_would_go_unused_is_refused(setting, message, flowrl,
         ours.bind(("127.0.0.1", 0))
         line = f"{TRAIN} --set {setting} --ray-address 127.0.0.1:{ours.getsockname()[1]}"
         assert message in flowrl(line, status=2).err
+
+
+@pytest.mark.parametrize(
+    "line", ["train ppo broken:Env", "plan ppo broken:Env", f"{TRAIN} --set callbacks=broken:Env"]
+)
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [("\nraise OSError('no licence')", "OSError: no licence"), ("\ndef Env(:", "SyntaxError")],
+)
+def test_code_that_cannot_be_imported_is_named_with_its_line(line, source, cause, flowrl, folder):
+    (folder / "broken.py").write_text(source)
+    (said,) = flowrl(line, status=2).err.splitlines()
+    assert cause in said and f"{folder / 'broken.py'}, line 2" in said
+
+
+def test_an_env_that_cannot_be_built_is_named_with_the_users_own_line(flowrl, folder):
+    (folder / "unbuilt.py").write_text("import json\ndef make():\n    json.loads('')")
+    (said,) = flowrl("train ppo unbuilt:make", status=2).err.splitlines()
+    assert "Cannot set up ppo on unbuilt:make: JSONDecodeError" in said
+    assert said.endswith("unbuilt.py, line 3, in make).")
