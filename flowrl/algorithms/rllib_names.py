@@ -183,6 +183,8 @@ def _translated(path: str, value: Any, known: set[str]) -> tuple[str, Any] | Non
         return path, list(map(_with_square_kernel, value))
     if path == "model.fcnet_activation" and value == "swish":
         return path, "silu"
+    if path == "evaluation_interval" and path in known and value == 0:
+        return path, None
     if path in known:
         return path, value
     if path in IGNORED or (path in ("multiagent", "optimizer") and not value):

@@ -37,6 +37,10 @@ def test_harmless_settings_are_dropped():
     assert translate(rllib | {"prioritized_replay": False}, SIMPLE_Q) == {}
 
 
+def test_an_evaluation_interval_of_zero_is_none():
+    assert translate({"evaluation_interval": 0}, PPO) == {"evaluation_interval": None}
+
+
 def test_one_gpu_becomes_the_device():
     assert translate({"num_gpus": 1}, PPO) == {"device": "cuda"}
 
