@@ -102,8 +102,10 @@ def settings_of(operator: Any) -> dict[str, Any]:
     """Constructor arguments that it keeps under the same name, if plain and not at the default."""
     if inspect.isroutine(operator) or isinstance(operator, type):
         return {}
+    kind = type(operator)  # Its own signature is that of `__new__`, if it has both.
+    constructor = kind.__init__ if inspect.isfunction(kind.__init__) else kind
     try:
-        parameters = inspect.signature(type(operator)).parameters
+        parameters = inspect.signature(constructor).parameters
     except ValueError:
         return {}
     values = {name: getattr(operator, name, None) for name in parameters}
