@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch, by_policy
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, by_policy
 from flowrl.errors import DataError, PlanArgumentError, did_you_mean
 from flowrl.flow.operator import Operator
 from flowrl.flow.resource import Use
 from flowrl.flow.shards import ShardGroup
+from flowrl.replay.base import require_batch as require_batch
 
 if TYPE_CHECKING:
     from flowrl.workers.worker_set import WorkerSet
@@ -47,7 +48,7 @@ class WorkersOperator(Operator):
 
     def trainable_parts(self, batch: Batch) -> dict[str, SampleBatch]:
         """The rows of each of its policies that has any in `batch`."""
-        policy_ids = self.policy_ids()
+        batch, policy_ids = require_batch(batch), self.policy_ids()
         if isinstance(batch, SampleBatch) and DEFAULT_POLICY_ID not in policy_ids:
             if len(policy_ids) > 1:
                 raise DataError(
@@ -56,7 +57,7 @@ class WorkersOperator(Operator):
                 )
             parts = dict.fromkeys(policy_ids, batch)
         else:
-            parts = by_policy(require_batch(batch))
+            parts = by_policy(batch)
         return {name: parts[name] for name in policy_ids if name in parts and parts[name].count}
 
     def uses(self) -> Iterable[Use]:
@@ -75,13 +76,6 @@ class WeightsOperator(WorkersOperator):
 
     def uses(self) -> Iterable[Use]:
         return [Use(self.workers, "writes", "weights")]
-
-
-def require_batch(item: Any) -> Batch:
-    if not isinstance(item, (SampleBatch, MultiAgentBatch)):
-        hint = " TrainOneStep gives (batch, info)." if isinstance(item, tuple) else ""
-        raise DataError(f"Expected a batch, but got {item!r:.100}.{hint}")
-    return item
 
 
 def require_workers(workers: Any, taker: str) -> "WorkerSet":

@@ -12,7 +12,7 @@ from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.operator import Operator
 from flowrl.flow.shards import RemoteStep
 from flowrl.flow.signals import Signal
-from flowrl.ops.base import WeightsOperator, WorkersOperator, require_workers
+from flowrl.ops.base import WeightsOperator, WorkersOperator, require_batch, require_workers
 from flowrl.ops.batches import ConcatBatches
 from flowrl.ops.train import Infos, record_training, schedule_time
 from flowrl.runtime.interrupts import uninterrupted
@@ -47,7 +47,7 @@ class ComputeGradients(WorkersOperator):
     """Gives `(gradients, count)` for a batch, and changes no weights."""
 
     def __call__(self, batch: Batch) -> tuple[Gradients, int]:
-        gradients = Gradients()
+        batch, gradients = require_batch(batch), Gradients()
         gradients.worker_index = getattr(self.workers, "worker_index", 0)
         with self.metrics.timers["compute_grads"]:
             for policy_id, rows in self.trainable_parts(batch).items():

@@ -14,6 +14,7 @@ from flowrl.flow.held import Held
 from flowrl.flow.metrics import Metrics
 from flowrl.flow.queues import Listener, as_channel
 from flowrl.flow.resource import Channel, Resource, Use
+from flowrl.ops.base import require_batch
 from flowrl.ops.train import Infos, TrainOneStep, record_training
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.runtime.waiting import Bell, wait
@@ -113,6 +114,7 @@ class LearnerThread(Resource):
 
     def _learn(self, batch: Batch, timings: Metrics) -> None:
         try:
+            batch = require_batch(batch)
             with timings.timers["learn"] as timer:
                 infos = self._train.learn(batch)
         except BaseException as error:

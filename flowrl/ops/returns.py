@@ -9,7 +9,7 @@ from flowrl.data.batch import Batch, SampleBatch, map_policies
 from flowrl.errors import PlanArgumentError, PlanError
 from flowrl.maths.moments import RunningMoments
 from flowrl.maths.returns import n_step_returns
-from flowrl.ops.base import WorkersOperator
+from flowrl.ops.base import WorkersOperator, require_batch
 
 if TYPE_CHECKING:
     from flowrl.workers.worker_set import WorkerSet
@@ -21,6 +21,7 @@ class _PerPolicy(WorkersOperator):
     """Changes the rows of each policy that is being trained, and passes the others by."""
 
     def __call__(self, batch: Batch) -> Batch:
+        batch = require_batch(batch)
         parts = self.trainable_parts(batch)
         if isinstance(batch, SampleBatch) and parts:
             changed = self.change(*parts.popitem())

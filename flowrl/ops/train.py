@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from flowrl.data.batch import Batch
 from flowrl.errors import DataError, FlowWarning, PlanArgumentError, require_count
 from flowrl.flow.metrics import Metrics
-from flowrl.ops.base import WeightsOperator, WorkersOperator
+from flowrl.ops.base import WeightsOperator, WorkersOperator, require_batch
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.workers.counters import (
     AGENT_STEPS_TRAINED_COUNTER,
@@ -48,7 +48,7 @@ class TrainOneStep(WeightsOperator):
         self.sgd_minibatch_size = require_count("sgd_minibatch_size", sgd_minibatch_size, minimum=0)
 
     def __call__(self, batch: Batch) -> tuple[Batch, Infos]:
-        metrics = self.metrics
+        batch, metrics = require_batch(batch), self.metrics
         with uninterrupted():
             with metrics.timers["learn"]:
                 infos = self.learn(batch, metrics.counters.get(STEPS_SAMPLED_COUNTER, 0))

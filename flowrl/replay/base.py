@@ -2,11 +2,12 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 
-from flowrl.data.batch import MultiAgentBatch, SampleBatch
+from flowrl.data.batch import Batch, MultiAgentBatch, SampleBatch
 from flowrl.errors import CheckpointError, DataError, FlowWarning, require_count
 from flowrl.flow.resource import Resource
 
@@ -85,9 +86,11 @@ def warn_of_unexpected_contents(state: dict[str, Any], expected: bool, buffer: s
     warnings.warn(f"{buffer} {message}.", FlowWarning, stacklevel=3)
 
 
-def require_batch(batch: object) -> None:
-    if not isinstance(batch, (SampleBatch, MultiAgentBatch)):
-        raise DataError(
-            f"A replay buffer takes a SampleBatch or a MultiAgentBatch, not a "
-            f"{type(batch).__name__}."
-        )
+def require_batch(item: Any) -> Batch:
+    """`item`, if it is a batch. A plain dict of columns is made into one."""
+    if isinstance(item, (SampleBatch, MultiAgentBatch)):
+        return item
+    if isinstance(item, Mapping):
+        return SampleBatch(item)
+    hint = " TrainOneStep gives (batch, info)." if isinstance(item, tuple) else ""
+    raise DataError(f"Expected a batch, not a {type(item).__name__}: {item!r:.100}.{hint}")

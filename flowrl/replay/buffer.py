@@ -10,7 +10,7 @@ import numpy as np
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch
 from flowrl.data.memory import require_memory
 from flowrl.errors import ConfigError, DataError, require_count
-from flowrl.replay.base import Buffer
+from flowrl.replay.base import Buffer, require_batch
 from flowrl.replay.rows import ColumnType, layout_of
 from flowrl.replay.table import Table, TableSettings, saved_layout, stored_columns
 from flowrl.runtime.interrupts import uninterrupted
@@ -21,7 +21,8 @@ PriorityUpdates = Mapping[str, tuple[np.ndarray, np.ndarray]]
 class ReplayBuffer(Buffer):
     """Keeps exactly the newest `capacity` steps, and draws `replay_batch_size` with replacement.
 
-    Every batch added must have the first one's columns. Frames of uint8 images are stored once.
+    Every batch added must have the first one's columns; one of integers turns to floats when
+    fractions come. Frames of uint8 images are stored once.
 
     With `prioritized_replay_alpha` above 0, a row is drawn in proportion to (|TD error| + eps)^α,
     and a batch has importance `"weights"`, the largest of them 1. A new row gets the highest
@@ -75,11 +76,9 @@ class ReplayBuffer(Buffer):
 
     def add(self, batch: Batch) -> None:
         """Copy a batch in, in place of the oldest rows."""
+        batch = require_batch(batch)
         if not isinstance(batch, SampleBatch):
-            raise DataError(
-                f"A ReplayBuffer takes a SampleBatch, not a {type(batch).__name__}. For several "
-                "policies, use a MultiAgentReplayBuffer."
-            )
+            raise DataError("A ReplayBuffer holds one policy's rows: use a MultiAgentReplayBuffer.")
         with uninterrupted():
             self._add_rows(DEFAULT_POLICY_ID, batch)
             self.num_added += batch.count
@@ -104,8 +103,20 @@ class ReplayBuffer(Buffer):
         """
         with uninterrupted():
             for name, update in priority_updates(indexes, td_errors, policy_id).items():
-                if name in self._tables:
-                    self._tables[name].update_priorities(*update)
+                if (table := self._table_meant_by(name)) is not None:
+                    table.update_priorities(*update)
+
+    def _table_meant_by(self, policy_id: str) -> Table | None:
+        """The default id also stands for the only policy. One that was removed has no table."""
+        tables = self._tables
+        if policy_id in tables or policy_id != DEFAULT_POLICY_ID:
+            return tables.get(policy_id)
+        if len(tables) > 1 and self.prioritized:
+            raise DataError(
+                f"These priorities could be for any of the policies {list(tables)}. Name one with "
+                "policy_id=, or pass {policy_id: (indexes, td_errors)}."
+            )
+        return next(iter(tables.values()), None)
 
     def check_fits(self, observation_shape: tuple[int, ...], observation_dtype: Any) -> None:
         """Raise `ConfigError` if such observations alone would overfill memory."""

@@ -24,7 +24,7 @@ class MultiAgentReplayBuffer(ReplayBuffer):
         self._multi_agent = False
 
     def add(self, batch: Batch) -> None:
-        require_batch(batch)
+        batch = require_batch(batch)
         with uninterrupted():
             self._multi_agent |= isinstance(batch, MultiAgentBatch)
             for policy_id, rows in by_policy(batch).items():

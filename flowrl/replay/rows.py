@@ -14,6 +14,7 @@ from flowrl.replay.frames import FramePool, is_image
 Columns = dict[str, np.ndarray]
 
 _FIRST_REVIEW_AT_FRAMES = 16_384
+_EXACT_IN_FLOAT64 = 2**53
 
 
 class ColumnType(NamedTuple):
@@ -66,7 +67,20 @@ class RowStore:
                 "Every batch added to a replay buffer needs the same columns, but only some have "
                 f"{sorted(names ^ columns.keys())}."
             )
+        for index, column in enumerate(self._layout):
+            if column.dtype.kind in "iu" and columns[column.name].dtype.kind == "f":
+                self._make_room_for_fractions(index, columns[column.name])
         return {column.name: _converted(columns[column.name], column) for column in self._layout}
+
+    def _make_room_for_fractions(self, index: int, rows: np.ndarray) -> None:
+        """A column may have begun with whole numbers by chance, as rewards do."""
+        name, _, shape = self._layout[index]
+        if name in self._images or np.array_equal(rows, rows.round()):
+            return
+        wider = ColumnType(name, np.dtype(np.float64), shape)
+        held = self._arrays[name]
+        if int(held.min()) >= -_EXACT_IN_FLOAT64 and int(held.max()) <= _EXACT_IN_FLOAT64:
+            self._arrays[name], self._layout[index] = held.astype(wider.dtype), wider
 
     def append(self, columns: Columns, count: int) -> None:
         """Add `count` rows that `conform`, no more than the capacity, in place of the oldest."""

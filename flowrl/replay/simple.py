@@ -24,7 +24,7 @@ class SimpleReplayBuffer(Buffer):
         return len(self._batches)
 
     def add(self, batch: Batch) -> None:
-        require_batch(batch)
+        batch = require_batch(batch)
         self._batches.append(batch.copy())
         del self._batches[: -self.num_slots]
         self.num_added += batch.count

@@ -77,8 +77,8 @@ def test_the_marks_of_an_earlier_replay_are_not_stored(steps):
         ({"x": [1]}, {}),
         ({}, {"x": [1]}),
         ({"x": [[1, 2]]}, {"x": [[1]]}),
-        ({"x": [1]}, {"x": [0.5]}),
-        ({"x": [1]}, {"x": [np.nan]}),
+        ({"x": [2**62 + 1]}, {"x": [0.5]}),
+        ({"x": [2**62 + 1]}, {"x": [np.nan]}),
         ({"x": [True]}, {"x": [2]}),
         ({"x": np.ones(1, np.uint8)}, {"x": [-1]}),
         ({"x": np.ones(1, np.float32)}, {"x": [1e300]}),
@@ -158,3 +158,11 @@ def test_it_describes_itself(steps):
     buffer.add(steps(0, 7))
     assert (buffer.kind, buffer.describe()) == ("buffer", "ReplayBuffer(capacity=5, prioritized)")
     assert buffer.statistics() == {"size": 5, "num_added": 7, "capacity": 5}
+
+
+def test_a_column_that_began_with_whole_numbers_takes_fractions():
+    buffer, restored = (ReplayBuffer(10, replay_batch_size=200, seed=0) for _ in range(2))
+    for rewards in ([1, 2], [0.5], [3]):
+        buffer.add({"rewards": rewards})
+    restored.load_state_dict(buffer.state_dict())
+    assert set(buffer.replay()["rewards"]) == set(restored.replay()["rewards"]) == {1, 2, 0.5, 3}

@@ -79,3 +79,13 @@ def test_all_shards_and_policies_must_fit_in_memory_together(steps, two_policies
 def test_something_that_is_no_batch_is_refused(steps):
     with pytest.raises(DataError, match="not a tuple"):
         MultiAgentReplayBuffer(10).add((steps(0, 1), {}))
+
+
+def test_priorities_without_a_policy_id_go_to_the_only_policy(steps, two_policies):
+    buffer = MultiAgentReplayBuffer(10, prioritized_replay_alpha=1.0, seed=0)
+    buffer.add(MultiAgentBatch({"a": steps(0, 6)}, 6))
+    buffer.update_priorities([4], [1e9])
+    assert set(buffer.replay()["a"]["n"]) == {4}
+    buffer.add(two_policies)
+    with pytest.raises(DataError, match="policy_id="):
+        buffer.update_priorities([4], [1.0])
