@@ -15,9 +15,10 @@ from flowrl.data.batch import (
     map_policies,
 )
 from flowrl.errors import DataError, PlanArgumentError, PlanError, did_you_mean, require_count
-from flowrl.flow.node import Node, resources_of
+from flowrl.flow.node import Node, resources_of, walk
 from flowrl.flow.operator import Operator
 from flowrl.ops.base import require_batch, require_names
+from flowrl.ops.returns import ComputeAdvantages
 
 
 class _Mark(NamedTuple):
@@ -46,7 +47,8 @@ class ConcatBatches(Operator):
 
     def __call__(self, batch: Batch) -> list[Batch]:
         self._mark = self._mark or self._now()
-        self._steps += getattr(require_batch(batch), self.count_steps_by)()
+        batch = require_batch(batch)
+        self._steps += getattr(batch, self.count_steps_by)()
         self._held.append(batch)
         if self._steps < self.min_batch_size:
             return []
@@ -102,12 +104,25 @@ class StandardizeFields(Operator):
 
     def __init__(self, fields: Sequence[str]) -> None:
         self.fields = require_names(fields, "StandardizeFields' fields")
+        self._optional: tuple[str, ...] = ()
+
+    def check(self, node: Node, plan: Sequence[Node]) -> None:
+        """`ComputeAdvantages` passes frozen policies by, and a batch may hold only their rows."""
+        if any(
+            isinstance(getattr(step, "operator", None), ComputeAdvantages) for step in walk(node)
+        ):
+            self._optional = (
+                SampleBatch.ADVANTAGES,
+                SampleBatch.VALUE_TARGETS,
+                SampleBatch.VF_PREDS,
+            )
 
     def __call__(self, batch: Batch) -> Batch:
-        parts = by_policy(require_batch(batch)).values()
+        batch = require_batch(batch)
+        parts = by_policy(batch).values()
         known = list(dict.fromkeys(name for rows in parts for name in rows))
         for field in self.fields:
-            if parts and field not in known:  # Policies that are not being trained may go without.
+            if parts and field not in known and field not in self._optional:
                 fix = " Put ComputeAdvantages first." if field == SampleBatch.ADVANTAGES else ""
                 raise DataError(
                     f"Cannot standardize {field!r}: the batch has only {known}."
@@ -132,9 +147,10 @@ class SelectExperiences(Operator):
         self.policy_ids = require_names(policy_ids, "SelectExperiences' policy_ids")
 
     def __call__(self, batch: Batch) -> Batch:
+        batch = require_batch(batch)
         if isinstance(batch, SampleBatch):
             return batch
-        parts = by_policy(require_batch(batch))
+        parts = batch.policy_batches
         kept = {name: rows for name, rows in parts.items() if name in self.policy_ids}
         selected = MultiAgentBatch(kept, batch.count)
         selected.source = batch.source

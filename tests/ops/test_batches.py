@@ -133,3 +133,12 @@ def test_an_edit_in_place_never_reaches_the_next_pass_of_a_repeated_list():
 def test_bad_arguments(build, message):
     with pytest.raises(fl.ConfigError, match=message):
         build()
+
+
+def test_standardizing_passes_a_batch_of_frozen_policies_by():
+    workers = FakeWorkers(policies=["a", "b"])
+    frozen = fl.LocalIterator([fl.MultiAgentBatch({"b": make_batch(2)}, 2)], repeat=True)
+    stream = frozen.for_each(fl.ComputeAdvantages(workers, ["a"]))
+    assert "advantages" not in next(stream.for_each(fl.StandardizeFields(["advantages"])))["b"]
+    with pytest.raises(fl.DataError, match="Put ComputeAdvantages first"):
+        next(frozen.for_each(fl.StandardizeFields(["advantages"])))
