@@ -20,7 +20,7 @@ from flowrl.ops.results import Result, StandardMetricsReporting
 from flowrl.ops.rollouts import ParallelRollouts
 from flowrl.ops.train import BroadcastWeights
 from flowrl.policies.actor_critic import PolicyGradientConfig
-from flowrl.policies.policy import Columns
+from flowrl.policies.policy import Columns, require_columns
 from flowrl.settings import Count, NonNegative, Positive, Real, Whole
 from flowrl.workers.config import NumWorkers
 from flowrl.workers.worker_set import WorkerSet
@@ -77,6 +77,7 @@ class IMPALAPolicy(A2CPolicy):
         return SampleBatch.trusting(batch.columns | added, batch.count)
 
     def estimate_advantages(self, columns: Columns, ends: np.ndarray) -> Columns:
+        require_columns(columns, "rewards", "terminateds")
         added = self.correction(columns)
         values = self.values(columns)
         advantages, targets = vtrace(

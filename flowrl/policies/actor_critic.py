@@ -16,7 +16,7 @@ from flowrl.models.network import Network
 from flowrl.models.twins import Forward
 from flowrl.policies.acting.stochastic import StochasticBehavior
 from flowrl.policies.config import PolicyConfig
-from flowrl.policies.policy import Columns, Policy, Tensors
+from flowrl.policies.policy import Columns, Policy, Tensors, require_columns
 from flowrl.policies.twinning import numpy_twin
 from flowrl.settings import Fraction, NonNegative, Real
 
@@ -95,6 +95,7 @@ class ActorCriticPolicy(Policy):
         return SampleBatch.trusting(batch.columns | added, batch.count)
 
     def estimate_advantages(self, columns: Columns, ends: np.ndarray) -> Columns:
+        require_columns(columns, SampleBatch.OBS, SampleBatch.REWARDS, SampleBatch.TERMINATEDS)
         values = self.values(columns)
         advantages, targets = generalized_advantages(
             columns[SampleBatch.REWARDS],
@@ -116,6 +117,7 @@ class ActorCriticPolicy(Policy):
         next_values = np.roll(values, -1)
         rows = np.flatnonzero(ends & ~columns[SampleBatch.TERMINATEDS].astype(bool))
         if len(rows):
+            require_columns(columns, SampleBatch.NEW_OBS)
             last = {SampleBatch.OBS: columns[SampleBatch.NEW_OBS][rows]}
             if self.anatomy.state_size:
                 last[SampleBatch.STATE_IN] = columns[SampleBatch.STATE_OUT][rows]

@@ -30,6 +30,8 @@ Tensors = Mapping[str, Tensor]
 Loss = Tensor | tuple[Tensor, dict[str, Tensor]]
 Info = dict[str, Any]
 
+_ONE_NUMBER_A_ROW = (SampleBatch.REWARDS, SampleBatch.ADVANTAGES, SampleBatch.VALUE_TARGETS)
+
 
 class Policy(PolicyState):
     """A subclass defines `make_model`, `make_behavior` and `loss`; the rest is shared."""
@@ -134,6 +136,12 @@ class Policy(PolicyState):
     def model_inputs(self, batch: SampleBatch) -> Columns:
         """The batch, with observations as the model takes them and choices counted from zero."""
         columns = dict(batch.columns)
+        for name in _ONE_NUMBER_A_ROW:  # Or a loss would silently broadcast it to [rows, rows].
+            if name in columns and columns[name].ndim != 1:
+                raise DataError(
+                    f"The column {name!r} must hold one number a row, but its shape is "
+                    f"{columns[name].shape}."
+                )
         normalizer = self.filter.normalizer if self.filter else None
         for name in (SampleBatch.OBS, SampleBatch.NEW_OBS):
             if name in columns:
@@ -214,9 +222,7 @@ class Policy(PolicyState):
                 update.lr = self._lr_schedule(timestep)
 
     def _prepared(self, batch: SampleBatch) -> Columns:
-        for name in (SampleBatch.OBS, SampleBatch.ACTIONS):
-            if name not in batch.columns:
-                raise DataError(f"Cannot train on a batch with no {name!r} column: {batch!r}.")
+        require_columns(batch.columns, SampleBatch.OBS, SampleBatch.ACTIONS)
         return self.prepare(batch)
 
     def _count_update(self, info: Info, rows: int) -> Info:
@@ -226,6 +232,14 @@ class Policy(PolicyState):
         self.num_updates += 1
         self.steps_trained += rows
         return info
+
+
+def require_columns(columns: Columns, *names: str) -> None:
+    for name in names:
+        if name not in columns:
+            raise DataError(
+                f"Cannot train on a batch with no {name!r} column: it has {list(columns)}."
+            )
 
 
 def _may_have_modes(module: nn.Module) -> bool:

@@ -163,3 +163,45 @@ def test_bad_arguments(real_workers):
         fl.UpdateTargetNetwork(real_workers(), 10)
     with pytest.raises(fl.DataError, match=r"gives \(batch, info\)"):
         fl.TrainOneStep(FakeWorkers())((make_batch(1), {}))
+
+
+def test_a_plain_dict_of_columns_serves_as_a_batch(real_workers, flat):
+    def trained(kind):
+        workers = real_workers()
+        buffer = fl.SimpleReplayBuffer(1)
+        stream = fl.ParallelRollouts(workers).for_each(kind).combine(fl.ConcatBatches(40))
+        for operator in (
+            fl.StoreToReplay(local_buffer=buffer),
+            fl.ComputeAdvantages(workers),
+            fl.StandardizeFields(["advantages"]),
+            fl.SelectExperiences([fl.DEFAULT_POLICY_ID]),
+            fl.TrainOneStep(workers),
+        ):
+            stream = stream.for_each(kind).for_each(operator)
+        next(stream)
+        assert fl.ComputeGradients(workers)(kind(buffer.replay()))[1] == 40
+        return flat(workers).tolist()
+
+    assert trained(dict) == trained(fl.SampleBatch)
+
+
+@pytest.mark.parametrize("policy", ["PPOPolicy", "IMPALAPolicy", "SimpleQPolicy"])
+def test_rewards_in_a_column_vector_are_refused_not_broadcast(real_workers, policy):
+    workers = real_workers(getattr(fl, policy))
+    batch = workers.local_worker().sample()
+    with pytest.raises(fl.DataError, match="'rewards' must hold one number a row"):
+        fl.train_one_step(workers, fl.SampleBatch(batch, rewards=batch["rewards"][:, None]))
+
+
+@pytest.mark.parametrize("policy", ["PPOPolicy", "IMPALAPolicy"])
+@pytest.mark.parametrize("column", ["rewards", "terminateds", "new_obs"])
+def test_a_column_that_advantages_need_is_named(real_workers, policy, column):
+    workers = real_workers(getattr(fl, policy), rollout_fragment_length=3)
+    batch = workers.local_worker().sample()
+    del batch[column]
+    with pytest.raises(fl.DataError, match=f"no '{column}' column"):
+        fl.train_one_step(workers, batch)
+
+
+def test_it_shows_its_settings():
+    assert repr(fl.TrainOneStep(FakeWorkers(), num_sgd_iter=3)) == "TrainOneStep(num_sgd_iter=3)"
