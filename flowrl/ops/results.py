@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ Result = dict[str, Any]
 
 _MIN_STEPS, _MIN_STEPS_ALIAS = "min_sample_timesteps_per_reporting", "timesteps_per_iteration"
 _MAX_IDLE_TURNS = 1000  # Each of a hundred items.
+_NEAR_MISS = 0.75  # More alike than "timesteps_total" and "timesteps_per_iteration" are.
 
 
 class ReportingConfig(Settings):
@@ -70,6 +72,7 @@ class CollectMetrics(WorkersOperator):
         self._holders: list[Resource] = []
         self._iterations = self._episodes = 0
         self._seconds = 0.0
+        self._sampled_earlier = workers.ledger.steps_sampled
 
     def __call__(self, item: Any) -> Result:
         self.workers.collect_reports(self.timeout_seconds)
@@ -81,9 +84,11 @@ class CollectMetrics(WorkersOperator):
         counters, seconds = self.metrics.counters, self.stopwatch.lap()
         self._iterations += 1
         self._seconds += seconds
+        # No source counts what is sampled by direct calls, or reaches the driver as gradients.
+        sampled = self.workers.ledger.steps_sampled - self._sampled_earlier
         return {
             "training_iteration": self._iterations,
-            "timesteps_total": int(counters[STEPS_SAMPLED_COUNTER]),
+            "timesteps_total": int(counters[STEPS_SAMPLED_COUNTER] or max(sampled, 0)),
             "agent_timesteps_total": int(counters[AGENT_STEPS_SAMPLED_COUNTER]),
             "time_this_iter_s": seconds,
             "time_total_s": self._seconds,
@@ -264,7 +269,8 @@ def _reporting_part(config: Mapping[str, Any] | Settings | None) -> ReportingCon
         return ReportingConfig.parse(config)
     known = [*ReportingConfig.names(), _MIN_STEPS_ALIAS]
     for name in config.keys() - known:
-        if hint := did_you_mean(name, known):
+        if config[name] is not None and get_close_matches(str(name), known, cutoff=_NEAR_MISS):
+            hint = did_you_mean(name, known)
             raise PlanArgumentError(f"Unknown reporting setting {name!r}.{hint}")
     return ReportingConfig.parse(
         {name: config[name] for name in known if config.get(name) is not None}

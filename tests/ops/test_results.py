@@ -155,3 +155,19 @@ def test_nested_branches_and_learner_threads_report_under_their_branchs_name():
         "direct": ["a"],
         "threaded": ["b"],
     }
+
+
+def test_steps_that_no_source_counts_are_in_the_total():
+    workers = FakeWorkers([make_batch(10)], num_workers=2)
+    fl.synchronous_parallel_sample(workers)  # Before the plans, so none of theirs.
+    loop = fl.LocalIterator(range(2)).for_each(lambda _: fl.synchronous_parallel_sample(workers))
+    reduced = fl.ParallelRollouts(workers, mode="raw").for_each(len).batch_across_shards()
+    for stream in (loop, reduced):
+        results = fl.StandardMetricsReporting(stream, workers).take(2)
+        assert [result["timesteps_total"] for result in results] == [20, 40]
+
+
+def test_a_whole_config_may_hold_names_that_only_resemble_ours():
+    config = {"timesteps_total": 5, "min_train_timesteps_per_reporting": None}
+    plan = fl.StandardMetricsReporting(fl.LocalIterator([1]), FakeWorkers(), config)
+    assert next(plan)["training_iteration"] == 1
