@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, get_args
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from flowrl.errors import ConfigError, FlowWarning, did_you_mean
 
@@ -52,6 +52,15 @@ class Settings(BaseModel):
 
     # Tells pydantic to validate nested settings itself, so that a problem keeps its full path.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _none_is_no_entries(cls, values: Any) -> Any:
+        """`env_config=None` means `{}`, as does a YAML key with nothing under it."""
+        if not isinstance(values, dict):
+            return values
+        empty = (name for name, field in cls.model_fields.items() if field.default == {})
+        return values | {name: {} for name in empty if values.get(name, {}) is None}
 
     @classmethod
     def parse(cls, values: "Mapping[str, Any] | Settings | None") -> Self:

@@ -16,7 +16,14 @@ _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
 
 
 def private_copy(item: Any) -> Any:
-    return item if type(item) in _IMMUTABLE else copy.deepcopy(item)
+    if type(item) in _IMMUTABLE:
+        return item
+    try:
+        return copy.deepcopy(item)
+    except TypeError as error:
+        raise PlanError(
+            f"repeat=True and duplicate give out copies, but {item!r:.100} cannot be copied."
+        ) from error
 
 
 class Items(Node):

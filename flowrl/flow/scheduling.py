@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal
 
+import numpy as np
+
 from flowrl.errors import PlanArgumentError, did_you_mean
 from flowrl.flow.node import Node
 from flowrl.flow.signals import AGAIN, DONE, PATIENCE, Signal, merged
@@ -192,6 +194,7 @@ def _checked_outputs(indexes: Sequence[int] | None, count: int) -> Sequence[int]
 def _checked_weights(weights: Sequence[Weight] | None, count: int) -> Sequence[Weight]:
     if weights is None:
         return [1] * count
+    weights = weights.tolist() if isinstance(weights, np.ndarray) else weights
     if not isinstance(weights, list | tuple) or len(weights) != count:
         raise PlanArgumentError(
             f"round_robin_weights needs a list of {count} weights, one a branch, not {weights!r}."

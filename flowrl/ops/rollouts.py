@@ -1,9 +1,10 @@
 """The sources that sample."""
 
+import warnings
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from flowrl.data.batch import Batch, concat_batches
-from flowrl.errors import PlanArgumentError, did_you_mean
+from flowrl.errors import FlowWarning, PlanArgumentError, did_you_mean
 from flowrl.flow.gather import GatherAsync, GatherRounds
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.parallel import ParallelIterator
@@ -37,7 +38,8 @@ def ParallelRollouts(workers: "WorkerSet", *, mode: str = "bulk_sync", num_async
     if mode == "async":
         return LocalIterator(_AsyncRollouts(workers, (), num_async))
     if num_async != 1:
-        raise PlanArgumentError("num_async needs mode='async'.")
+        message = f"num_async={num_async!r} has no effect, as it needs mode='async'."
+        warnings.warn(message, FlowWarning, stacklevel=2)
     return ParallelIterator(workers) if mode == "raw" else LocalIterator(_SyncRollouts(workers, ()))
 
 

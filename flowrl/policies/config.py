@@ -3,6 +3,7 @@
 import warnings
 from typing import Literal, Self
 
+import torch
 from pydantic import Field, field_validator, model_validator
 
 from flowrl.data.schedules import PiecewiseLinear
@@ -23,6 +24,11 @@ class PolicyConfig(Settings):
     observation_filter: Literal["NoFilter", "MeanStdFilter"] = "NoFilter"
     device: str = "cpu"
     compile: bool | None = None  # None: after the first few updates.
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _by_name(cls, device: object) -> object:
+        return str(device) if isinstance(device, torch.device) else device
 
     @field_validator("lr_schedule")
     @classmethod

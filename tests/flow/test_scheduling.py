@@ -7,6 +7,7 @@ import threading
 import time
 from fractions import Fraction
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -255,3 +256,8 @@ def test_a_forgotten_plan_leaves_no_listener_on_its_queue():
 def test_bad_options_are_refused_with_the_fix(options, message):
     with pytest.raises(ConfigError, match=message):
         joined("a", "b", **options)
+
+
+def test_weights_may_be_an_array():
+    branches = [LocalIterator("aaa"), LocalIterator("bbb")]
+    assert "".join(Concurrently(branches, round_robin_weights=np.array([2, 1]))) == "aababb"

@@ -274,3 +274,10 @@ plan.profile(1), plan.draw(), plan.save(sys.argv[1]), plan.restore(sys.argv[1])
 assert not {"torch", "gymnasium", "rich", "pydantic"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, timeout=100)
+
+
+def test_an_item_that_cannot_be_copied_says_why_it_had_to_be():
+    items = [(n for n in "a")]
+    for stream in (LocalIterator(items, repeat=True), LocalIterator(items).duplicate(2)[0]):
+        with pytest.raises(PlanError, match="give out copies"):
+            next(stream)

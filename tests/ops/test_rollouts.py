@@ -100,7 +100,7 @@ def test_a_plain_loop_trains_to_the_same_weights_as_a_plan(real_workers, flat):
 def test_bad_arguments():
     with pytest.raises(fl.ConfigError, match="Did you mean 'async'"):
         fl.ParallelRollouts(FakeWorkers(), mode="asinc")
-    with pytest.raises(fl.ConfigError, match="needs mode='async'"):
+    with pytest.warns(fl.FlowWarning, match="needs mode='async'"):
         fl.ParallelRollouts(FakeWorkers(), num_async=2)
     with pytest.raises(fl.ConfigError, match="takes a WorkerSet"):
         fl.ParallelRollouts("CartPole-v1")

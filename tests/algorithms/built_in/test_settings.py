@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 import flowrl as fl
@@ -200,3 +201,10 @@ def test_compiled_training_is_plain_training(small, name):
         for algorithm, replayed in ((plain[0], False), (compiled[0], True)):
             policy = algorithm.workers.local_worker().get_policy()
             assert all((u.evaluator.tracer.replays > 0) == replayed for u in policy.updates)
+
+
+def test_none_for_a_dict_and_torchs_own_device_are_understood():
+    config = fl.PPO.config_class(
+        env_config=None, evaluation_config=None, device=torch.device("cpu")
+    )
+    assert (config.env_config, config.evaluation_config, config.device) == ({}, {}, "cpu")
