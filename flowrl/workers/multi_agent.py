@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.spaces import flatdim
 
 from flowrl.data.batch import MultiAgentBatch, SampleBatch
-from flowrl.envs.multi_agent import Agent, GameGroup, Turn
+from flowrl.envs.multi_agent import Agent, Game, GameGroup, Turn
+from flowrl.errors import ConfigError
 from flowrl.workers.episodes import Episode
 from flowrl.workers.sampler import Sampler
 
@@ -47,6 +49,7 @@ class MultiAgentSampler(Sampler):
     def __init__(self, worker: "RolloutWorker", envs: GameGroup) -> None:
         super().__init__(worker, envs)
         self.matches: list[_Match] = []
+        self._pairs_that_fit: set[tuple[Agent, str]] = set()
 
     def reset(self, seeds: list[int] | None) -> None:
         for match in self.matches:
@@ -191,12 +194,27 @@ class MultiAgentSampler(Sampler):
     def _track(self, match: _Match, agent: Agent) -> _Track:
         if agent not in match.tracks:
             policy_id = self.worker.policy_for(agent, match.episode)
+            game = self.envs.games[match.episode.env_index]
+            if (agent, policy_id) not in self._pairs_that_fit:
+                self._require_fit(game, agent, policy_id)
             state = self.worker.behaviors[policy_id].initial_state(1)
-            index = self.envs.games[match.episode.env_index].possible_agents.index(agent)
+            index = game.possible_agents.index(agent)
             match.tracks[agent] = _Track(
                 policy_id, index, state=None if state is None else state[0]
             )
         return match.tracks[agent]
+
+    def _require_fit(self, game: Game, agent: Agent, policy_id: str) -> None:
+        """A mapping may change with the episode, so only now is it known who plays whom."""
+        behavior = self.worker.behaviors[policy_id]
+        own = game.observation_space(agent), game.action_space(agent)
+        expected = behavior.observations.space, behavior.actions.space
+        if list(map(flatdim, own)) != list(map(flatdim, expected)):
+            raise ConfigError(
+                f"The agent {agent!r} has the spaces {own}, but its policy {policy_id!r} is for "
+                f"{expected}. Map it to another, or give add_policy a like= that has its spaces."
+            )
+        self._pairs_that_fit.add((agent, policy_id))
 
     def _end(self, match: _Match) -> _Match:
         returns: dict[str, list[float]] = {}

@@ -18,6 +18,8 @@ from flowrl.workers.policy_specs import PolicySpec, as_spec, with_settings
 from flowrl.workers.roster import Roster
 from flowrl.workers.seeds import POLICY_STREAM, derived_seed
 
+_SPACES = ("observation_space", "action_space")
+
 
 class Team:
     """It outlives every worker, and is what each new one is made from."""
@@ -62,7 +64,7 @@ class Team:
         """A policy like an existing one, but for what `policy`, as in `as_spec`, changes."""
         if not isinstance(policy_id, str) or policy_id in self.policies:
             raise ConfigError(f"A new policy needs a text id of its own, not {policy_id!r}.")
-        (like,) = self.known([like or next(iter(self.policies))], "like")
+        (like,) = self.known([like or self._first_with_spaces_of(policy)], "like")
         changes = as_spec(policy, self.specs[like].policy_class)
         spec = _derived(self.specs[like], changes)
         added = spec.build(self._seed_of(policy_id))
@@ -79,6 +81,16 @@ class Team:
             "config": overlay(earlier["config"], changes.config),
         }
         return added
+
+    def _first_with_spaces_of(self, policy: Any) -> str:
+        """A checkpoint makes an added policy again with the spaces of the one that it is like."""
+        wanted = as_spec(policy, Policy)
+        fitting = (
+            policy_id
+            for policy_id, spec in self.specs.items()
+            if all(getattr(wanted, name) in (None, getattr(spec, name)) for name in _SPACES)
+        )
+        return next(fitting, next(iter(self.specs)))
 
     def remove(self, policy_id: str) -> None:
         # In this order, as a learner thread may be reading them.
@@ -112,18 +124,33 @@ class Team:
             "env_version": self.env_version,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        saved = state["policies"]
-        for policy_id in [name for name in saved if name not in self.policies]:
-            self._enter(policy_id, self._saved_spec(policy_id, state["joined"]))
-        for policy_id in self.policies.keys() - saved.keys():
+    def remove_those_not_in(self, state: dict[str, Any]) -> bool:
+        """Whether there were any. An id may have gone to a policy with other settings since."""
+        strangers = [name for name in self.policies if not self._is_shared(name, state)]
+        for policy_id in strangers:
             self.remove(policy_id)
+        return bool(strangers)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        saved, joined = state["policies"], state["joined"]
+        missing = {
+            name: self._saved_spec(name, joined)
+            for name in saved
+            if not self._is_shared(name, state)
+        }
+        self.remove_those_not_in(state)
+        for policy_id, spec in missing.items():
+            self._enter(policy_id, spec)
         for policy_id, policy in self.policies.items():
             policy.load_state_dict(saved[policy_id])
-        self._joined = copy.deepcopy(state["joined"])
+        self._joined = copy.deepcopy(joined)
         self.to_train = list(state["to_train"])
         self.env_parameters = copy.deepcopy(state["env_parameters"])
         self.env_version = state["env_version"]
+
+    def _is_shared(self, policy_id: str, state: dict[str, Any]) -> bool:
+        is_in_both = policy_id in self.policies and policy_id in state["policies"]
+        return is_in_both and self._joined.get(policy_id) == state["joined"].get(policy_id)
 
     def _saved_spec(self, policy_id: str, joined: dict[str, Any]) -> PolicySpec:
         origin = joined.get(policy_id, {"like": policy_id, "config": {}})
@@ -157,11 +184,7 @@ def _pickled(recipe: Callable[[], Policy], spec: PolicySpec) -> bytes:
 
 def _derived(model: PolicySpec, changes: PolicySpec) -> PolicySpec:
     inherited = model.config if changes.policy_class is model.policy_class else {}
-    spaces = {
-        name: getattr(model, name)
-        for name in ("observation_space", "action_space")
-        if getattr(changes, name) is None
-    }
+    spaces = {name: getattr(model, name) for name in _SPACES if getattr(changes, name) is None}
     return with_settings(replace(changes, **spaces), inherited)
 
 
