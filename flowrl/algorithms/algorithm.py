@@ -253,6 +253,8 @@ class Algorithm:
         arguments = saved.arguments(overrides)
         algorithm = algorithm_class(arguments.pop("env"), **arguments)
         try:
+            if "policies_to_train" in overrides:
+                saved.train_only(overrides["policies_to_train"])
             algorithm._restore(saved)
             if mapping := overrides.get("policy_mapping_fn"):  # It may name policies added later.
                 algorithm.workers.set_policy_mapping_fn(mapping)
@@ -265,6 +267,7 @@ class Algorithm:
         return algorithm
 
     def _restore(self, saved: Saved) -> None:
+        saved.drop_episodes_unless_of(self.workers.spec.env)
         with uninterrupted():
             load_plan_state(self.plan.node, saved.plan)
             self.last_result = saved.algorithm["last_result"]

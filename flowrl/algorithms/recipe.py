@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from flowrl.checkpoint.codec import is_storable
 from flowrl.errors import CheckpointError
 from flowrl.settings import overlay
@@ -47,6 +49,19 @@ def without_code(
             data[key] = None
             missing[*parent, key] = getattr(value, "__name__", f"<{type(value).__name__}>")
     return data
+
+
+def is_same_data(first: Any, second: Any) -> bool:
+    """`==` for plain data, which may hold arrays."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        same_keys = first.keys() == second.keys()
+        return same_keys and all(is_same_data(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(is_same_data, first, second))
+    try:
+        return np.array_equal(first, second, equal_nan=True)
+    except TypeError:  # Only numbers can be asked whether they are NaN.
+        return np.array_equal(first, second)
 
 
 def _imports_code(env: Any) -> bool:

@@ -1,16 +1,17 @@
 """What an algorithm's checkpoint holds beside its plan's state, and what can be made from that."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flowrl.algorithms.recipe import arguments_from, recipe_of, without_code
+from flowrl.algorithms.recipe import arguments_from, is_same_data, recipe_of, without_code
 from flowrl.algorithms.registry import ALGORITHMS, algorithm_class
 from flowrl.algorithms.run_folder import RunFolder
 from flowrl.checkpoint.store import Directory, is_checkpoint, read_checkpoint
 from flowrl.data.batch import DEFAULT_POLICY_ID
 from flowrl.data.space_state import space_from_state, space_state
+from flowrl.envs.maker import EnvMaker
 from flowrl.errors import CheckpointError, ConfigError, did_you_mean
 from flowrl.flow.node import resources_of, walk
 from flowrl.policies.actor_critic import ActorCriticPolicy
@@ -103,7 +104,23 @@ class Saved:
             arguments["resources_per_worker"] = overrides.get("resources_per_worker")
         if callable(mapping := arguments["policy_mapping_fn"]):
             arguments["policy_mapping_fn"] = self._to_first_policies(mapping)
+        if isinstance(to_train := arguments["policies_to_train"], list | tuple | set):
+            added = self._workers["team"]["joined"]
+            arguments["policies_to_train"] = [name for name in to_train if name not in added]
         return arguments
+
+    def train_only(self, policy_ids: Iterable[str] | None) -> None:
+        """Have a restore train these policies, or all, in place of the ones that it stored."""
+        wanted = self.algorithm["policies"] if policy_ids is None else policy_ids
+        self._workers["team"]["to_train"] = [self._known(policy_id) for policy_id in wanted]
+
+    def drop_episodes_unless_of(self, env: EnvMaker) -> None:
+        """A snapshot holds its env's settings, and would put them back in an env with others."""
+        saved = self.algorithm["arguments"]
+        own = recipe_of({"env": env.id, "env_config": env.env_config})["arguments"]
+        if not is_same_data([saved["env"], saved["env_config"] or {}], list(own.values())):
+            for worker in filter(None, self._workers["workers"].values()):
+                worker["sampler"] = None
 
     def _to_first_policies(self, mapping: Callable[..., str]) -> Callable[..., str]:
         """A policy that was added comes with the restore. Until then, its model stands in."""
