@@ -77,7 +77,7 @@ class Game(ABC):
     def _with_mask(self, agent: Agent, obs: Any, infos: Mapping[Agent, Any]) -> Any:
         if agent not in self._mask_sizes:
             return obs
-        mask = infos.get(agent, {}).get(MASK_KEY)
+        mask = (infos.get(agent) or {}).get(MASK_KEY)
         if mask is None:
             mask = np.ones(self._mask_sizes[agent], np.int8)
         return {"observation": obs, MASK_KEY: mask}

@@ -1,5 +1,6 @@
 """Errors for envs that break Gymnasium's calling conventions."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from flowrl.errors import DataError
@@ -7,7 +8,7 @@ from flowrl.errors import DataError
 _UPGRADE = "Update the env to Gymnasium's API, or wrap it with the shimmy package."
 
 
-def reset_env(env: Any, **arguments: Any) -> tuple[Any, dict[Any, Any]]:
+def reset_env(env: Any, **arguments: Any) -> tuple[Any, Any]:
     """`env.reset(**arguments)`, checked to give an observation and an info."""
     try:
         result = env.reset(**arguments)
@@ -18,12 +19,18 @@ def reset_env(env: Any, **arguments: Any) -> tuple[Any, dict[Any, Any]]:
             f"The env's reset() takes no seed, as in the old Gym API: it must be "
             f"reset(self, *, seed=None, options=None). {_UPGRADE}"
         ) from error
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+    if not (isinstance(result, tuple) and len(result) == 2 and _is_info(result[1])):
         raise DataError(
             f"The env's reset() must return (observation, info), but it returned a "
             f"{type(result).__name__} with no info dict, as in the old Gym API. {_UPGRADE}"
         )
-    return result
+    return result[0], result[1] or {}
+
+
+def _is_info(info: Any) -> bool:
+    """A vector env may give a list of them, as Gymnasium's DictInfoToList does."""
+    infos = info if isinstance(info, list) else [info]
+    return all(isinstance(one, Mapping | None) for one in infos)
 
 
 def malformed_step(result: Any) -> DataError:

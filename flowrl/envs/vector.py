@@ -98,7 +98,9 @@ class VectorGroup(EnvGroup):
         return Step(obs, rewards, terminateds, truncateds, obs, [], valid, None, {}, slots)
 
     def info_of(self, step: Step, slot: int) -> dict[str, Any]:
-        info = _info_in_slot(step.infos, slot, self.num_envs)
+        infos = step.infos or {}
+        by_slot = isinstance(infos, list)
+        info = dict(infos[slot]) if by_slot else _info_in_slot(infos, slot, self.num_envs)
         info.pop("final_obs", None)
         return info.get("final_info", info)
 
@@ -146,14 +148,9 @@ class SameStepGroup(VectorGroup):
     def _complete(self, step: Step) -> Step:
         if not step.ended:
             return step
-        if "final_obs" not in step.infos:
-            raise DataError(
-                "The vector env says that it resets on the same step, but an episode ended with "
-                "no info['final_obs']. Add that, or correct its metadata['autoreset_mode']."
-            )
         new_obs = step.obs.copy()
         for slot in step.ended:
-            new_obs[slot] = self.observations.encode(step.infos["final_obs"][slot])
+            new_obs[slot] = self.observations.encode(_final_obs(step.infos, slot))
         return step._replace(new_obs=new_obs)
 
 
@@ -240,6 +237,16 @@ def _require_lockstep(env: Any) -> None:
             f"The vector env steps {batch_size} of its {env.num_envs} envs at a time, but all "
             "must step together. Leave batch_size out; for asynchrony, use more workers."
         )
+
+
+def _final_obs(infos: Any, slot: int) -> Any:
+    try:
+        return infos[slot]["final_obs"] if isinstance(infos, list) else infos["final_obs"][slot]
+    except KeyError:
+        raise DataError(
+            "The vector env says that it resets on the same step, but an episode ended with "
+            "no info['final_obs']. Add that, or correct its metadata['autoreset_mode']."
+        ) from None
 
 
 def _info_in_slot(infos: dict[str, Any], slot: int, num_envs: int) -> dict[str, Any]:

@@ -146,3 +146,11 @@ def test_an_env_that_fails_in_reset_is_rebuilt(counter):
     with pytest.warns(FlowWarning, match="lost the connection"):
         step = group.step(np.array([1]))
     assert (step.restarted, step.ended, step.obs.tolist()) == ([0], [], [[0, 0]])
+
+
+def test_a_reset_may_give_none_as_its_info(counter):
+    class Terse(counter):
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], None
+
+    assert EnvMaker(Terse).make_group(1).reset([0]).tolist() == [[0, 0]]

@@ -39,13 +39,14 @@ def test_every_autoreset_mode_gives_the_transitions_of_plain_envs(counter, mode,
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_so_does_every_mode_under_a_wrapper(counter, mode):
+@pytest.mark.parametrize("wrapper", [gym.vector.VectorWrapper, gym.wrappers.vector.DictInfoToList])
+def test_so_does_every_mode_under_a_wrapper(counter, mode, wrapper):
     def make_plain():
         env = counter()
         return gym.wrappers.TransformObservation(env, np.copy, env.observation_space)
 
     def make_vector():
-        return gym.vector.VectorWrapper(SyncVectorEnv([make_plain] * 2, autoreset_mode=mode))
+        return wrapper(SyncVectorEnv([make_plain] * 2, autoreset_mode=mode))
 
     vector, plain = EnvMaker(make_vector).make_group(2), EnvMaker(make_plain).make_group(2)
     assert transitions(vector, 1, 5) == transitions(plain, 1, 5)
