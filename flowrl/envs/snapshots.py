@@ -6,14 +6,14 @@ and the Gymnasium classes listed here, by exact type: a subclass may have state 
 
 import copy
 import inspect
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from flowrl.checkpoint.storable import STORABLE_CLASSES
+from flowrl.checkpoint.codec import is_storable
 from flowrl.errors import CheckpointError
 
 VECTOR_CARTPOLE = "gymnasium.CartPoleVectorEnv"
@@ -166,12 +166,10 @@ def _restore_layer(layer: Any, state: dict[str, Any]) -> None:
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether a checkpoint can hold `value`."""
+    """Whether a checkpoint gives `value` back as it is. A defaultdict would lose its default."""
     kind = type(value)
     if kind is dict:
         return all(map(_is_plain, value)) and all(map(_is_plain, value.values()))
-    if kind in (list, tuple, set, deque):
+    if kind in (list, tuple, deque):
         return all(map(_is_plain, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biuf"
-    return value is None or kind in (bool, int, float, str, bytes, *STORABLE_CLASSES.values())
+    return kind in (int, float, bool) or (kind is not defaultdict and is_storable(value))

@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -125,3 +127,18 @@ def test_a_snapshot_of_other_envs_is_refused(saved, loaded):
     state = EnvMaker(saved[0]).make_group(saved[1]).state_dict()
     with pytest.raises(CheckpointError, match="CartPole"):
         EnvMaker(loaded[0]).make_group(loaded[1]).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    ("held", "is_kept"),
+    [(np.random.default_rng(0), True), (np.array(["x", "o"]), True), (defaultdict(int), False)],
+)
+def test_a_snapshot_may_hold_what_a_checkpoint_gives_back(held, is_kept):
+    class Holder(gym.Env):
+        def get_state(self):
+            return {"held": held}
+
+        def set_state(self, snapshot):
+            pass
+
+    assert (capture(Holder()) is not None) == is_kept
