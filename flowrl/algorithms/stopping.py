@@ -32,7 +32,9 @@ class StopRule:
             )
         self.function = stop if callable(stop) else None
         given = stop if isinstance(stop, Mapping) else {}
-        self.targets = {str(key): _target(key, value) for key, value in given.items()}
+        # An infinite goal is one that is switched off, but a run with no other would never end.
+        goals = {key: value for key, value in given.items() if not _is_infinite(value)} or given
+        self.targets = {str(key): _target(key, value) for key, value in goals.items()}
         self._unchecked = set(self.targets)
 
     def is_met(self, result: Result) -> bool:
@@ -92,6 +94,10 @@ def _look_up(result: Any, key: str) -> Any:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real) or getattr(value, "shape", None) == ()
+
+
+def _is_infinite(value: Any) -> bool:
+    return _is_number(value) and value == math.inf
 
 
 def _target(key: Any, value: Any) -> float:

@@ -308,3 +308,10 @@ def test_a_result_whose_evaluation_was_interrupted_comes_next(ppo, tmp_path):
     result = ppo(tmp_path).run(until(2), out=tmp_path, progress=False)
     assert (result["timesteps_total"], result["evaluation"]["episodes_total"]) == (64, 1)
     assert logged(tmp_path) == [1, 2]
+
+
+def test_an_infinite_goal_beside_a_finite_one_is_switched_off():
+    rule = StopRule({"timesteps_total": 5, "episode_reward_mean": math.inf})
+    assert rule.targets == {"timesteps_total": 5}
+    with pytest.raises(fl.ConfigError, match="finite number"):
+        StopRule({"episode_reward_mean": math.inf})
