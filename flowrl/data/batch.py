@@ -172,12 +172,22 @@ class SampleBatch(MutableMapping[str, np.ndarray]):
 
 @storable("MultiAgentBatch")
 class MultiAgentBatch:
-    """A `SampleBatch` for each policy, and the number of env steps that they came from."""
+    """A `SampleBatch` for each policy, and the number of env steps that they came from.
+
+    Left out, that is the most rows that any policy has.
+    """
 
     __slots__ = ("count", "policy_batches", "source")
 
-    def __init__(self, policy_batches: Mapping[str, SampleBatch], env_steps: int) -> None:
-        self.policy_batches = dict(policy_batches)
+    def __init__(
+        self, policy_batches: Mapping[str, Mapping[str, Any]], env_steps: int | None = None
+    ) -> None:
+        self.policy_batches = {
+            policy_id: rows if isinstance(rows, SampleBatch) else SampleBatch(rows)
+            for policy_id, rows in policy_batches.items()
+        }
+        if env_steps is None:
+            env_steps = max((rows.count for rows in self.policy_batches.values()), default=0)
         self.count = env_steps
         self.source: Any = None
 

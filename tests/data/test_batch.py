@@ -124,3 +124,9 @@ def test_both_kinds_are_rebuilt_from_their_state(batch):
     both = MultiAgentBatch.from_state(MultiAgentBatch({"a": batch}, 2).to_state())
     assert SampleBatch.from_state(batch.to_state()) == batch
     assert (both.policy_batches, both.env_steps()) == ({"a": batch}, 2)
+
+
+def test_a_multi_agent_batch_takes_plain_columns_and_counts_its_own_steps():
+    batch = MultiAgentBatch({"a": {"rewards": [1, 2, 3]}, "b": SampleBatch(rewards=[4])})
+    assert (batch.env_steps(), batch.agent_steps()) == (3, 4)
+    assert batch["a"] == SampleBatch(rewards=[1, 2, 3])
