@@ -2,9 +2,9 @@
 
     python benchmarks/speed.py [WORKLOAD ...] [--sbx PYTHON] [--rllib PYTHON] [--chart FILE]
 
-Runs are interleaved, and each figure is the median of `--repeats`. Stable-Baselines3 gets the
-better of one and two torch threads. SBX and RLlib run when `.venv-sbx` and `.venv-rllib` exist
-(`make peers` builds them), or in the interpreters given.
+Runs are interleaved, and each figure is the median of `--repeats`. Stable-Baselines3 and RLlib
+get the better of one and two torch threads. SBX and RLlib run when `.venv-sbx` and
+`.venv-rllib` exist (`make peers` builds them), or in the interpreters given.
 """
 
 import argparse
@@ -82,11 +82,12 @@ def enter_contenders(stack: contextlib.ExitStack, arguments: argparse.Namespace)
 def race(contenders: list[Contender], workloads: list[str], repeats: int, seconds: float) -> Runs:
     runs: Runs = {workload: defaultdict(list) for workload in workloads}
     for workload in workloads:
-        next(one for one in contenders if one.name == BASELINE).use_better_thread_count(workload)
+        entrants = [c for c in contenders if workload != SOLVE or c.name in ("flowrl", BASELINE)]
+        for contender in entrants:
+            if contender.name in (BASELINE, "RLlib"):
+                contender.use_better_thread_count(workload)
         for seed in range(repeats):
-            for contender in contenders:
-                if workload == SOLVE and contender.name not in ("flowrl", BASELINE):
-                    continue
+            for contender in entrants:
                 if result := contender.run(workload, seed, seconds):
                     runs[workload][contender.name].append(result)
                     print(workload, contender.name, result, file=sys.stderr)

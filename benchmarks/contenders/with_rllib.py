@@ -48,11 +48,13 @@ def configure(workload: str) -> Any:
     return None
 
 
-def run(workload: str, seed: int, seconds: float) -> dict[str, float] | None:
+def run(workload: str, seed: int, seconds: float, threads: int) -> dict[str, float] | None:
     if (config := configure(workload)) is None:
         return None
     import ray
+    import torch
 
+    torch.set_num_threads(threads)
     if not ray.is_initialized():
         ray.init(address="local", include_dashboard=False, num_cpus=4, log_to_driver=False)
     model = {"fcnet_hiddens": [64, 64], "head_fcnet_hiddens": [], "vf_share_layers": False}
