@@ -177,12 +177,9 @@ _PENDULUM = {
 
 _SPARSE_DQN = {
     **_DQN,
-    **_epsilon(10_000, 0.05),
     "rollout_fragment_length": 32,
     "training_intensity": 16,
-    "target_network_update_freq": 600,
-    "n_step": 3,
-    "gamma": 0.98,
+    "replay_buffer_config": {"capacity": 20_000, "prioritized_replay": False},
 }
 _ACROBOT = {
     "ppo": Tuned(
@@ -194,7 +191,8 @@ _ACROBOT = {
             **_SPARSE_DQN,  # With MeanStdFilter it never finds the goal.
             **_network(128, "relu"),
             **_decay(2e-3, 100_000, 1e-5),
-            "replay_buffer_config": {"prioritized_replay": False},
+            **_epsilon(5000, 0.03),
+            "target_network_update_freq": 400,
         },
         100_000,
     ),
@@ -205,7 +203,10 @@ _MOUNTAIN_CAR = Tuned(
         **_network(64, "tanh"),
         **_FILTER,
         **_decay(3e-3, 120_000, 1e-5),
-        "replay_buffer_config": {"capacity": 20_000, "prioritized_replay": False},
+        **_epsilon(10_000, 0.05),
+        "target_network_update_freq": 600,
+        "n_step": 3,
+        "gamma": 0.98,
     },
     120_000,
 )
