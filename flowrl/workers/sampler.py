@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flowrl.data.batch import Batch, SampleBatch
-from flowrl.errors import DataError
+from flowrl.errors import CheckpointError, DataError
 from flowrl.policies.acting.behavior import Behavior
 from flowrl.workers.episodes import Episode, EpisodeStats
 
@@ -138,10 +138,13 @@ class Sampler:
         self.running = self._seeded = False
         if state is None or len(state["episodes_begun"]) != self.num_envs:
             return False
-        self._episodes_begun = list(state["episodes_begun"])
         if "envs" in state:
-            self.envs.load_state_dict(state["envs"])
+            try:
+                self.envs.load_state_dict(state["envs"])
+            except CheckpointError:  # The snapshots are of other envs.
+                return False
             self.reopen_episodes(copy.deepcopy(state["open"]))
             self._env_versions = list(state["versions"])
             self.running = self._seeded = True
+        self._episodes_begun = list(state["episodes_begun"])
         return True

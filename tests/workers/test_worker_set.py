@@ -189,3 +189,11 @@ def test_a_checkpoint_says_why_it_leaves_open_episodes_out(make_workers, faults)
         workers.local_worker().sample()
     workers.state_dict()
     assert workers.unsaved() == "the open episodes, as sampling was interrupted"
+
+
+def test_a_state_from_envs_with_other_wrappers_starts_new_episodes(make_workers):
+    saved = make_workers("Pendulum-v1")
+    saved.local_worker().sample()
+    workers = make_workers(lambda: gym.wrappers.RecordEpisodeStatistics(gym.make("Pendulum-v1")))
+    workers.load_state_dict(saved.state_dict())
+    assert workers.local_worker().sample()["t"].tolist() == list(range(10))
