@@ -331,6 +331,8 @@ class WorkerSet(ShardGroup):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.collect_reports(math.inf)  # What is in flight belongs to the state that is dropped.
+        if self.team.remove_those_not_in(state["team"]):
+            self._pool.update_rosters()  # A worker keeps the behaviour of an id that it knows.
         self.team.load_state_dict(state["team"])
         self.ledger.load_state_dict(state["ledger"])
         self._pool.update_rosters(new_weights=self.policies)

@@ -39,7 +39,7 @@ def test_a_policy_that_was_given_its_spaces_loads(tmp_path):
 def test_an_id_that_was_used_again_loads_as_its_latest_policy(tmp_path, workers):
     with fl.PPO(ScriptedMultiAgentEnv, policies=["a", "b"], **SMALL, **workers) as algo:
         algo.remove_policy("b")
-        algo.add_policy("b", {"lr": 0.5})
+        algo.add_policy("b", {"lr": 0.5, "model": {"fcnet_hiddens": [3, 3]}})
         algo.save(tmp_path)
         expected = algo.train()["learner"]["b"]
     with fl.load(tmp_path, env=ScriptedMultiAgentEnv) as algo:
