@@ -7,6 +7,7 @@ import atexit
 import concurrent.futures
 import contextlib
 import functools
+import os
 import threading
 import time
 import warnings
@@ -28,6 +29,8 @@ from flowrl.runtime.serialization import Message, import_path, pack, pack_call, 
 from flowrl.runtime.waiting import Sleepers
 
 PLACEMENT_WARNING_S = 15.0
+# Ray's default, 15, lets any other program on a node starve the workers that a round waits for.
+_NICENESS = "RAY_worker_niceness"
 _RemoteHost: Any = ray.remote(RayHost)
 _Reply = concurrent.futures.Future[Any]
 
@@ -138,6 +141,7 @@ class _Link:
             scheduling_strategy="SPREAD",
             max_restarts=0,
             enable_task_events=False,
+            runtime_env={"env_vars": {_NICENESS: os.environ.get(_NICENESS, "0")}},
         ).remote(name, import_path())
         _alive.add(self)
         self._overdue = threading.Timer(PLACEMENT_WARNING_S, self._warn_of_placement)

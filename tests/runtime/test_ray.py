@@ -1,3 +1,4 @@
+import os
 import socket
 import sys
 import threading
@@ -70,7 +71,13 @@ def test_a_package_missing_on_the_node_is_named(launch, monkeypatch):
         launch("ray", module.Env).call(id).result(PATIENCE)
 
 
-def test_actors_spread_and_a_lost_node_is_a_death(ray_cluster, launch):
+def test_an_actor_has_the_priority_of_its_node(launch):
+    assert launch("ray").call(lambda host: os.nice(0)).result(PATIENCE) == os.nice(0)
+
+
+def test_actors_spread_and_a_lost_node_is_a_death(ray_cluster, launch, eventually):
+    import ray
+
     actors = [launch("ray") for _ in range(3)]
     nodes = {actor.call(node_id).result(PATIENCE): actor for actor in actors}
     (doomed,) = ray_cluster.worker_nodes
@@ -84,6 +91,8 @@ def test_actors_spread_and_a_lost_node_is_a_death(ray_cluster, launch):
     try:
         with pytest.raises(ActorDied, match="worker 7 died"):
             pending.result(PATIENCE)
+        # Until Ray knows, it may send a new actor to the lost node.
+        eventually(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
         replacement = launch("ray")
         assert replacement.call(node_id).result(PATIENCE) == ray_cluster.head_node.node_id
         for actor in actors:
@@ -145,10 +154,10 @@ def test_a_script_attaches_by_address_and_never_starts_a_cluster(ray_cluster, ru
         from flowrl.runtime.backends import get_backend
 
         FACTOR = 6
-        signal.signal(signal.SIGTERM, print)
+        signal.signal(signal.SIGTERM, on_sigterm := lambda *_: None)
         actor = get_backend("ray").start(lambda: 7, name="seven")
         assert actor.call(lambda host: host * FACTOR).result(60) == 42
-        assert signal.getsignal(signal.SIGTERM) is print
+        assert signal.getsignal(signal.SIGTERM) is on_sigterm
         pending = actor.call(lambda host: time.sleep(600))
         ray.shutdown()
         for future in (pending, actor.call(id)):

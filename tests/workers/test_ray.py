@@ -46,6 +46,8 @@ def train_until(run, steps):
 
 
 def test_appo_and_ape_x_go_on_when_a_node_is_removed(remove_second_node, tiny):
+    import ray
+
     def is_doomed(worker):
         return worker.apply(node_id) == remove_second_node.node_id
 
@@ -57,6 +59,8 @@ def test_appo_and_ape_x_go_on_when_a_node_is_removed(remove_second_node, tiny):
         doomed = list(filter(is_doomed, remotes))
         assert doomed
         remove_second_node()
+        while sum(node["Alive"] for node in ray.nodes()) > 1:
+            time.sleep(0.1)  # Until Ray knows, a replacement may go there, and count again.
         with pytest.warns(fl.FlowWarning, match="has been replaced"):
             while any(map(is_doomed, doomed)):
                 time.sleep(0.1)  # They outlive their node by a moment.
