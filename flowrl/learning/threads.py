@@ -46,7 +46,11 @@ def _release(token: object) -> None:
 
 def _apply() -> None:
     limits = list(_open_limits.values())
-    for_torch, *for_blas = [limits[-1], *[1] * len(_blas())] if limits else _users_own
+    if limits:  # Where numpy uses MKL, as with conda, that is the same library as torch's.
+        for_torch = limits[-1]
+        for_blas = [for_torch if library.internal_api == "mkl" else 1 for library in _blas()]
+    else:
+        for_torch, *for_blas = _users_own
     torch.set_num_threads(for_torch)
     for library, threads in zip(_blas(), for_blas, strict=True):
         library.set_num_threads(threads)

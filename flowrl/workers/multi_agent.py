@@ -221,7 +221,10 @@ class MultiAgentSampler(Sampler):
         for track in match.tracks.values():
             returns.setdefault(track.policy_id, []).append(track.total_reward)
         episode = match.episode
-        self.end_episode(episode.env_index, episode.total_reward, episode.length, episode, returns)
+        self.notify("on_episode_end", episode)
+        self.report_episode(
+            episode.env_index, episode.total_reward, episode.length, episode, returns
+        )
         return match
 
     def _assemble(self, matches: list[_Match], env_steps: int) -> MultiAgentBatch:

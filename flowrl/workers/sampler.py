@@ -65,18 +65,6 @@ class Sampler:
         serial = (self.worker.generation << 26) + self._episodes_begun[slot]
         return env << ENV_SHIFT | serial % (1 << ENV_SHIFT)
 
-    def end_episode(
-        self,
-        slot: int,
-        reward: float,
-        length: int,
-        episode: Episode | None,
-        policy_rewards: dict[str, list[float]] | None = None,
-    ) -> None:
-        if episode is not None:
-            self.notify("on_episode_end", episode)
-        self.report_episode(slot, reward, length, episode, policy_rewards)
-
     def report_episode(
         self,
         slot: int,
@@ -85,7 +73,7 @@ class Sampler:
         episode: Episode | None,
         policy_rewards: dict[str, list[float]] | None = None,
     ) -> None:
-        """`end_episode`, for one whose `on_episode_end` has been called already."""
+        """Count a finished episode. Its `on_episode_end` must have been called already."""
         if math.isfinite(reward):  # Otherwise the fragment is about to be refused.
             metrics = {} if episode is None else episode.numeric_metrics()
             version = self._env_versions[slot]

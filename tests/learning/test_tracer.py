@@ -19,6 +19,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 SCALE = 1.0
 
+PRINT = print  # Ray replaces the built-in, once an earlier test has started it.
+
 
 def train(update, rows, steps, between=lambda index: None, start=0):
     for index in range(start, start + steps):
@@ -181,7 +183,7 @@ def test_a_number_that_keeps_changing_ends_compiling(regression, rows):
         (lambda: lambda _, e: e[e > 0].sum(), "mask"),
         (lambda: lambda _, e: len((e > 0).nonzero()) * e.mean(), "depends on the data"),
         (lambda: lambda _, e: torch.from_numpy(np.zeros(16)).add_(e).mean(), "numpy array"),
-        (lambda: lambda _, e: print("here") or 0, "print"),
+        (lambda: lambda _, e: PRINT("here") or 0, "print"),
         (counting, "it changes an item"),
         (queueing, "it changes"),
         (drawing, "draws from `rng`"),

@@ -90,8 +90,8 @@ def test_devices():
 
 def test_the_settings_from_before_come_back_after_the_last_limit():
     def threads():
-        blas = {pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]}
-        return torch.get_num_threads(), *blas
+        pools = [pool for pool in threadpool_info() if "numpy" in pool["filepath"]]
+        return torch.get_num_threads(), max((pool["num_threads"] for pool in pools), default=1)
 
     before = threads()
     first, second = ThreadLimit(3), ThreadLimit(2)

@@ -1,6 +1,7 @@
 """What only actors in processes of this machine can get wrong."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -244,7 +245,8 @@ def test_nothing_outlives_a_killed_driver(driver, assert_gone):
     """)
     pids = process.stdout.readline().split()
     segments = [part.path for part in psutil.Process(int(pids[0])).memory_maps()]
-    assert "/memfd:flowrl" in str(segments)  # Nameless, so they go with the last process.
+    shared = [path for path in segments if re.search(r"memfd:flowrl|/flowrl-\w{8}( |$)", path)]
+    assert shared and not any(map(os.path.exists, shared))  # Nameless: they go with the process.
     print(file=process.stdin, flush=True)
     pids += process.stdout.readline().split()
     assert len(pids) == 3

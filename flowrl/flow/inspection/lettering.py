@@ -1,5 +1,6 @@
 """The lines of text in a box, and how much room they need."""
 
+import math
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -33,7 +34,7 @@ def letter(box: Box) -> Lettering:
 
 def text_width(text: str, size: float = NOTE_SIZE) -> float:
     """About how wide `text` is in Helvetica or Arial."""
-    return size * sum(map(_ems, text))
+    return size * math.fsum(map(_ems, text))  # `sum` rounds differently from Python 3.12 on.
 
 
 def _ems(character: str) -> float:

@@ -34,6 +34,7 @@ _NUMBERS = (int, float, np.number, np.bool_)
 _MAX_ITEMS = 1000
 _MAX_ARRAY_BYTES = 1 << 16
 _ABSENT = object()
+_PRINT = print  # Ray replaces the built-in with a function that calls it.
 
 
 class Watch:
@@ -101,7 +102,7 @@ class Watch:
                 self._skipped = None
         elif event == "c_call":
             owner = getattr(arg, "__self__", None)
-            if arg is print or isinstance(owner, io.IOBase) or owner is sys.modules["time"]:
+            if arg is _PRINT or isinstance(owner, io.IOBase) or owner is sys.modules["time"]:
                 self._side_effect = f"it calls `{arg.__name__}`"
         elif event == "call":
             module = frame.f_globals.get("__name__", "")
