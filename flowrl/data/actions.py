@@ -53,6 +53,10 @@ class ActionCodec:
             flat = np.concatenate([indexes, continuous], axis=1)
         return flat.astype(self.dtype, copy=False).reshape((len(flat), *self.shape))
 
+    def pack_discrete(self, indexes: np.ndarray) -> np.ndarray:
+        """`pack` for a Discrete space, from `indexes` [B], in a fraction of the time."""
+        return indexes + self._start if self._start else indexes
+
     def unpack(self, stored: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The inverse of `pack`. A kind of part that the space lacks is None."""
         flat = stored.reshape(len(stored), self._width)

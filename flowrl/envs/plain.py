@@ -26,6 +26,8 @@ class PlainGroup(EnvGroup):
         self._make_env = make_env
         self._restarts = Restarts(restart_failed_envs)
         self._batch_shape = (self.num_envs, *self.observations.shape)
+        self._all_false = np.zeros(self.num_envs, bool)  # Shared by steps on which nothing ends.
+        self._all_false.flags.writeable = False
         is_box = isinstance(self.observations.space, spaces.Box)
         self._shape_stored_as_is = self.observations.shape if is_box else None
 
@@ -48,7 +50,7 @@ class PlainGroup(EnvGroup):
         num_envs, codec, shape = self.num_envs, self.observations, self._shape_stored_as_is
         new_obs = np.empty(self._batch_shape, codec.dtype)
         rewards = np.zeros(num_envs)
-        terminateds, truncateds = np.zeros(num_envs, bool), np.zeros(num_envs, bool)
+        terminateds = truncateds = self._all_false
         infos: list[Any] = [None] * num_envs
         ended: list[int] = []
         errors: dict[int, Exception] = {}
@@ -66,6 +68,8 @@ class PlainGroup(EnvGroup):
             new_obs[slot] = obs if as_is else codec.encode(obs)
             rewards[slot] = reward if isinstance(reward, float) else as_reward(reward)
             if terminated or truncated:
+                if not ended:
+                    terminateds, truncateds = np.zeros((2, num_envs), bool)
                 terminateds[slot], truncateds[slot] = bool(terminated), bool(truncated)
                 ended.append(slot)
         step = Step(
@@ -89,7 +93,9 @@ class PlainGroup(EnvGroup):
         restarted = sorted(errors)
         for slot in restarted:
             obs[slot] = step.new_obs[slot] = self._restart(slot, errors[slot])
-            step.rewards[slot] = step.terminateds[slot] = step.truncateds[slot] = 0
+            step.rewards[slot] = 0
+            if slot in step.ended:
+                step.terminateds[slot] = step.truncateds[slot] = False
         self._restarts.forgive_all_but(restarted)
         if not restarted:
             return step._replace(obs=obs)

@@ -82,8 +82,11 @@ def take(column: np.ndarray, rows: Rows) -> np.ndarray:
 
 def cut_on_cpu(columns: Columns, rows: Rows, name: str) -> Tensor:
     column = take(columns[name], rows)
+    dtype = tensor_type(name, column)
+    if column.ndim == 1 and column.dtype != np.float64:
+        return torch.from_numpy(column.copy())  # The quickest way.
     # Torch aligns its memory, and so keeps the last bit of a product from depending on luck.
-    tensor = torch.empty(column.shape, dtype=tensor_type(name, column))
+    tensor = torch.empty(column.shape, dtype=dtype)
     tensor.numpy()[...] = column
     return tensor
 

@@ -3,6 +3,7 @@
 At these sizes torch spends far longer on calling its kernels, and on its graph, than inside them.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,7 +52,7 @@ class _Perceptron(torch.autograd.Function):
         if torch.is_grad_enabled():
             return None, *_differentiable_gradients(ctx.activation, tensors, upstream)
         slope, found = upstream.numpy(force=True), []
-        ones = np.ones(len(slope), np.float32)
+        ones = _ones(len(slope))  # A product sums the rows several times as fast as `sum`.
         for layer in reversed(range(len(ctx.matrices))):
             x = ctx.inputs[layer]
             found += [ones.dot(slope), slope.T.dot(x)]
@@ -88,6 +89,11 @@ def _differentiable_gradients(
     wanted = [tensor for tensor in tensors if tensor.requires_grad]
     found = iter(torch.autograd.grad(x, wanted, upstream, create_graph=True))
     return [next(found) if tensor.requires_grad else None for tensor in tensors]
+
+
+@functools.lru_cache(maxsize=8)
+def _ones(size: int) -> np.ndarray:
+    return np.ones(size, np.float32)
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:

@@ -61,7 +61,7 @@ class QBehavior(Behavior):
         else:
             q_values, state = self.q_values(obs, state, legal)
             indexes = q_values.argmax(1)
-        return self.actions.pack(indexes[:, None], None), None, state
+        return self.actions.pack_discrete(indexes), None, state
 
     def explore(
         self, obs: np.ndarray, state: np.ndarray | None, legal: np.ndarray | None, keys: Keys
