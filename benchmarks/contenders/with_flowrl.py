@@ -22,7 +22,7 @@ BY_STEPS = {"min_time_s_per_reporting": 0, "min_sample_timesteps_per_reporting":
 
 WORKLOADS: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "ppo-cartpole": ("PPO", "CartPole-v1", PPO),
-    "ppo-cartpole-plain": ("PPO", lambda: gymnasium.make("CartPole-v1"), PPO | TWO_WORKERS),
+    "ppo-cartpole-plain": ("PPO", lambda: gymnasium.make("CartPole-v1"), PPO),
     "ppo-cheetah": ("PPO", "HalfCheetah-v5", PPO | TWO_WORKERS),
     "simpleq-cartpole": (
         "SimpleQ",
