@@ -198,17 +198,26 @@ class GatherRounds(Gather):
     def complete_round(self) -> Signal | None:
         """None once every shard that has not ended has an item waiting."""
         lanes = self.lanes or self.open()
-        behind = [lane for lane in lanes if not (lane.arrived or lane.ended)]
+        behind, busy = [], []  # Plain loops, as an off-policy plan comes here for every update.
+        for lane in lanes:
+            if not (lane.arrived or lane.ended):
+                behind.append(lane)
+                if not lane.requests:
+                    self.request(lane)
         for lane in behind:
-            if not lane.requests:
-                self.request(lane)
-        if busy := [lane.requests[0] for lane in behind if not lane.requests[0].done()]:
+            if not lane.requests[0].done():
+                busy.append(lane.requests[0])
+        if busy:
             return self.wait_for(busy)
         for lane in behind:  # In shard order, whichever finished first, so that runs repeat.
             lane.receive()
-        if not all(lane.arrived or lane.ended for lane in behind):
-            return AGAIN  # A filter on the workers keeps rejecting.
-        return None if any(lane.arrived for lane in lanes) else DONE
+        signal: Signal | None = DONE
+        for lane in lanes:
+            if lane.arrived:
+                signal = None
+            elif not lane.ended:
+                return AGAIN  # A filter on the workers keeps rejecting.
+        return signal
 
 
 class GatherSync(GatherRounds):
