@@ -183,8 +183,14 @@ _SPARSE_DQN = {
 }
 _ACROBOT = {
     "ppo": Tuned(
-        {**_PPO, **_decay(3e-3, 300_000, 1e-5), "sgd_minibatch_size": 512, "num_sgd_iter": 5},
-        300_000,
+        {
+            **_PPO,
+            "train_batch_size": 4096,
+            "sgd_minibatch_size": 64,
+            "num_sgd_iter": 4,
+            "lambda_": 0.94,
+        },
+        1_000_000,
     ),
     "dqn": Tuned(
         {
