@@ -127,7 +127,8 @@ class _BoxPart(_Part):
         self.low = np.where(space.bounded_below, space.low, -np.inf).ravel()
         self.high = np.where(space.bounded_above, space.high, np.inf).ravel()
         self._is_float = self.dtype.kind == "f"
-        self._floor, self._ceiling = _castable_bounds(space)
+        # With an axis for the rows, as numpy 1 would round a 0-d bound to the actions' float32.
+        self._floor, self._ceiling = (np.asarray(bound)[None] for bound in _castable_bounds(space))
 
     def decode(self, columns: np.ndarray) -> np.ndarray:
         values = columns.reshape(self._batch_shape)

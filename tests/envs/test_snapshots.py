@@ -53,6 +53,7 @@ def sync_vector(mode):
 
 
 SHORT = {"max_episode_steps": 9}
+TAXI_WITH_CHANCE = {"is_rainy": True, "fickle_passenger": True} if gym.__version__ >= "1.2" else {}
 NAMES = "CartPole Pendulum Acrobot MountainCar MountainCarContinuous FrozenLake CliffWalking"
 
 
@@ -61,7 +62,7 @@ NAMES = "CartPole Pendulum Acrobot MountainCar MountainCarContinuous FrozenLake 
     [
         *[(name, SHORT, 2) for name in NAMES.split()],
         ("Blackjack", {}, 2),
-        ("Taxi", {**SHORT, "is_rainy": True, "fickle_passenger": True}, 2),
+        ("Taxi", SHORT | TAXI_WITH_CHANCE, 2),
         ("FrozenLake", {"map_name": None}, 1),
         ("CartPole-v1", SHORT, 8),
         *[(sync_vector(mode), {}, 2) for mode in gym.vector.AutoresetMode],
