@@ -131,7 +131,8 @@ def draw_chart(runs: Runs, names: list[str], path: str) -> None:
     colours = {"flowrl": "#2563eb", BASELINE: "#6b7280", "SBX": "#f59e0b", "RLlib": "#10b981"}
     figure = Figure(figsize=(7.5, 4.8), layout="constrained")
     axes = figure.subplots()
-    for row, workload in enumerate(runs):
+    workloads = [workload for workload in runs if workload != SOLVE]  # There the settings differ.
+    for row, workload in enumerate(workloads):
         ratios = {name: speed_up(runs, workload, name) for name in names if name in colours}
         bars = [(name, ratio) for name, ratio in ratios.items() if ratio]
         for place, (name, ratio) in enumerate(bars):
@@ -141,7 +142,7 @@ def draw_chart(runs: Runs, names: list[str], path: str) -> None:
     handles, labels = axes.get_legend_handles_labels()
     unique = dict(zip(labels, handles, strict=True))
     axes.legend(unique.values(), unique.keys(), frameon=False, loc="upper right")
-    axes.set_yticks(range(len(runs)), list(runs))
+    axes.set_yticks(range(len(workloads)), workloads)
     axes.invert_yaxis()
     axes.set_xlabel("Speed relative to Stable-Baselines3, on the same work")
     axes.spines[["top", "right"]].set_visible(False)

@@ -61,7 +61,8 @@ def assert_acts_alike(policy, folder):
         expected = columns("action", policy.action_space, actions[:rows])
         assert list(found) == list(expected)
         for name, values in expected.items():
-            np.testing.assert_allclose(found[name], values, atol=1e-4, strict=True)
+            assert (found[name].shape, found[name].dtype) == (values.shape, values.dtype)
+            np.testing.assert_allclose(found[name], values, atol=1e-4)
 
 
 def test_nested_spaces_with_a_filter_offsets_and_clipping(tmp_path):
