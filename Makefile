@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 TEST_EXTRAS := dev,atari,envpool,mujoco,onnx,pettingzoo,plot,prometheus,ray,tensorboard,video
 
-.PHONY: demo test test-slow lint wheel benchmark peers
+.PHONY: demo test test-slow lint wheel benchmark returns peers
 
 demo: $(VENV)/.core
 	$(BIN)/flowrl train ppo CartPole-v1 --set num_workers=2
@@ -27,6 +27,9 @@ wheel:
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/speed.py
+
+returns: $(VENV)/.benchmark
+	$(BIN)/python benchmarks/returns.py
 
 # SBX and RLlib each pin versions of their own, so each gets an environment of its own.
 peers:

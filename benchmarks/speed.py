@@ -131,7 +131,8 @@ def draw_chart(runs: Runs, names: list[str], path: str) -> None:
     colours = {"flowrl": "#2563eb", BASELINE: "#6b7280", "SBX": "#f59e0b", "RLlib": "#10b981"}
     figure = Figure(figsize=(7.5, 4.8), layout="constrained")
     axes = figure.subplots()
-    workloads = [workload for workload in runs if workload != SOLVE]  # There the settings differ.
+    other_work = (SOLVE, "appo-cartpole")  # There the baseline makes other updates.
+    workloads = [workload for workload in runs if workload not in other_work]
     for row, workload in enumerate(workloads):
         ratios = {name: speed_up(runs, workload, name) for name in names if name in colours}
         bars = [(name, ratio) for name, ratio in ratios.items() if ratio]
@@ -153,7 +154,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, metavar="WORKLOAD")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=3.0, help="timed, for each run")
+    parser.add_argument("--seconds", type=float, default=2.0, help="timed, for each run")
     parser.add_argument("--sbx", default=HERE.parent / ".venv-sbx/bin/python")
     parser.add_argument("--rllib", default=HERE.parent / ".venv-rllib/bin/python")
     parser.add_argument("--chart", help="a picture to write")
