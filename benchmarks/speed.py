@@ -142,7 +142,7 @@ def draw_chart(runs: Runs, names: list[str], path: str) -> None:
             axes.bar_label(bar, [f"{ratio:.1f}×"], padding=3, fontsize=8)
     handles, labels = axes.get_legend_handles_labels()
     unique = dict(zip(labels, handles, strict=True))
-    axes.legend(unique.values(), unique.keys(), frameon=False, loc="upper right")
+    axes.legend(unique.values(), unique.keys(), frameon=False, loc="lower right")
     axes.set_yticks(range(len(workloads)), workloads)
     axes.invert_yaxis()
     axes.set_xlabel("Speed relative to Stable-Baselines3, on the same work")
