@@ -14,10 +14,10 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import cloudpickle
 import slow_env
+from contenders.loopback import keep_ray_on_loopback
 
 import flowrl as fl
 
@@ -38,16 +38,8 @@ ROUNDS = 12
 @contextlib.contextmanager
 def local_cluster() -> Iterator[None]:
     with tempfile.TemporaryDirectory() as home:
-        # Otherwise the head node asks cloud metadata addresses where it runs, and reports to Ray.
-        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        os.environ.update(
-            HOME=home,
-            RAY_USAGE_STATS_ENABLED="0",
-            RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
-            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-            RAY_enable_worker_prestart="0",
-            RAY_prestart_worker_first_driver="0",
-        )
+        keep_ray_on_loopback(home)
+        os.environ.update(RAY_enable_worker_prestart="0", RAY_prestart_worker_first_driver="0")
         import ray
         from ray.cluster_utils import Cluster
 

@@ -1,10 +1,12 @@
 """Fixtures for every layer: the three backends, a Ray cluster, and scripts run from scratch."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
 RAY_NODE = {"num_cpus": 8, "object_store_memory": 200 * 1024 * 1024}
@@ -53,6 +55,25 @@ def backend(request):
     if request.param == "ray":
         request.getfixturevalue("ray_cluster")
     return request.param
+
+
+@pytest.fixture
+def cleanup():
+    """An `ExitStack` that is closed after the test."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def flat():
+    """The weights of workers or an algorithm as one array: one policy's, or all."""
+
+    def flat(owner, policy_id=None):
+        weights = owner.get_weights()
+        chosen = weights.values() if policy_id is None else [weights[policy_id]]
+        return np.concatenate([array.ravel() for named in chosen for array in named.values()])
+
+    return flat
 
 
 @pytest.fixture

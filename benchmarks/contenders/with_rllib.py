@@ -1,22 +1,10 @@
 """The standard workloads in RLlib, on a Ray that it starts for itself, on loopback alone."""
 
-import os
 import tempfile
-from pathlib import Path
 from typing import Any
 
+from loopback import keep_ray_on_loopback
 from serving import measure, serve, warm_up_steps
-
-
-def keep_ray_on_loopback(home: str) -> None:
-    """Left alone, a Ray head asks cloud metadata addresses where it runs, and reports home."""
-    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    os.environ.update(
-        HOME=home,
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-    )
 
 
 def configure(workload: str) -> Any:

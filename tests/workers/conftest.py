@@ -96,29 +96,15 @@ def tiny():
 
 
 @pytest.fixture
-def make_workers():
+def make_workers(cleanup):
     """A seeded `WorkerSet` of tiny policies, which is stopped after the test."""
-    made = []
 
     def make(env=Counter, policy=fl.PPOPolicy, *, policy_config=(), **settings):
         settings = {"seed": 0, "rollout_fragment_length": 10} | settings
-        made.append(fl.WorkerSet(env, policy, policy_config=TINY | dict(policy_config), **settings))
-        return made[-1]
+        workers = fl.WorkerSet(env, policy, policy_config=TINY | dict(policy_config), **settings)
+        return cleanup.enter_context(workers)
 
-    yield make
-    for workers in made:
-        workers.stop()
-
-
-@pytest.fixture
-def flat():
-    """All the weights of workers or an algorithm, as one array."""
-
-    def flat(owner):
-        by_policy = owner.get_weights().values()
-        return np.concatenate([array.ravel() for named in by_policy for array in named.values()])
-
-    return flat
+    return make
 
 
 @pytest.fixture
