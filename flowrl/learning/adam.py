@@ -49,6 +49,7 @@ class FlatAdam:
         self._is_small = len(spans) == 1 and sum(sizes) <= _SMALL
         if self.gradient.is_cpu:
             self._gradient_array = self.gradient.numpy()
+        if self.gradient.is_cpu and self._is_small:
             scratch = torch.empty_like(self.gradient)
             self._arrays = [flat.numpy() for flat in (*self._moments, self._spans[0], scratch)]
         # A forward pass writes running statistics, which a refused step has to take back.
