@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flowrl import native
 from flowrl.errors import CheckpointError, ConfigError
 from flowrl.learning.weights import FlatWeights
 
@@ -17,7 +18,6 @@ _FLUSH_INTERVAL = 128
 _NEGLIGIBLE = 1e-25, 1e-32
 
 _BETA1, _BETA2 = 0.9, 0.999
-_SMALL = 1 << 14  # Weights up to which a dozen calls of numpy take less than one of torch.
 
 
 class FlatAdam:
@@ -46,12 +46,14 @@ class FlatAdam:
             [],
             [self._steps] * len(spans),
         )
-        self._is_small = len(spans) == 1 and sum(sizes) <= _SMALL
         if self.gradient.is_cpu:
             self._gradient_array = self.gradient.numpy()
-        if self.gradient.is_cpu and self._is_small:
-            scratch = torch.empty_like(self.gradient)
-            self._arrays = [flat.numpy() for flat in (*self._moments, self._spans[0], scratch)]
+        if self.gradient.is_cpu and not native.missing:
+            self._settings = np.zeros(5, np.float32)
+            self._calls = tuple(
+                native.bind("adam", *map(Tensor.numpy, (span, mean, square, slope)), self._settings)
+                for span, slope, mean, square in zip(*self._operands[:4], strict=True)
+            )
         # A forward pass writes running statistics, which a refused step has to take back.
         self._buffers = weights.data[sum(p.numel() for p in weights.module.parameters()) :]
         self._has_buffers = len(self._buffers) > 0
@@ -77,10 +79,13 @@ class FlatAdam:
         if not math.isfinite(norm + loss):
             self.restore_buffers()
             return norm, False
-        if self._grad_clip is not None and (scale := self._grad_clip / (norm + 1e-6)) < 1:
-            self._gradient_array *= scale
+        scale = 1.0 if self._grad_clip is None else min(self._grad_clip / (norm + 1e-6), 1.0)
         with self._weights.lock:
-            (self._move_by_numpy if self._is_small else self._move)(lr)
+            if native.missing:
+                self._gradient_array *= scale
+                self._move(lr)
+            else:
+                self._move_in_c(lr, scale)
             self._count_step()
         self.begin()
         return norm, True
@@ -116,22 +121,11 @@ class FlatAdam:
             maximize=False,
         )
 
-    def _move_by_numpy(self, lr: float) -> None:
-        mean, square, weights, step = self._arrays
-        gradient, count = self._gradient_array, self.count + 1
-        np.subtract(gradient, mean, step)
-        step *= 1 - _BETA1
-        mean += step
-        np.multiply(gradient, gradient, step)
-        step *= 1 - _BETA2
-        square *= _BETA2
-        square += step
-        unbiased = math.sqrt(1 - _BETA2**count)
-        np.sqrt(square, step)
-        step += self._epsilon * unbiased
-        np.divide(mean, step, step)
-        step *= lr * unbiased / (1 - _BETA1**count)
-        weights -= step
+    def _move_in_c(self, lr: float, scale: float) -> None:
+        unbiased = math.sqrt(1 - _BETA2 ** (self.count + 1))
+        step_size = lr * unbiased / (1 - _BETA1 ** (self.count + 1))
+        self._settings[:] = scale, 1 - _BETA1, 1 - _BETA2, step_size, self._epsilon * unbiased
+        native.run(self._calls)
 
     def _count_step(self) -> None:
         self._weights.version += 1

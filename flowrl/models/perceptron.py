@@ -1,9 +1,8 @@
-"""A small stack of dense layers as one node of autograd, computed and differentiated in numpy.
+"""A small stack of dense layers as one node of autograd, computed and differentiated in C.
 
 At these sizes torch spends far longer on calling its kernels, and on its graph, than inside them.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowrl.maths.tanh import tanh_steps
+from flowrl import native
+from flowrl.native import dense
 
 _MAX_MULTIPLICATIONS = 1 << 22  # Beyond this the arithmetic dominates, and torch can use threads.
 
@@ -20,13 +20,14 @@ _MAX_MULTIPLICATIONS = 1 << 22  # Beyond this the arithmetic dominates, and torc
 def suits(x: Tensor, parameters: Sequence[Tensor], activation: str) -> bool:
     """Whether this is a small job on ordinary tensors, whose kernels nothing is watching."""
     return (
-        activation in ("tanh", "relu")
+        activation in dense.ACTIVATIONS
+        and not native.missing
         and type(x) is Tensor
         and x.is_cpu
         and x.dtype == parameters[0].dtype == torch.float32
         and x.dim() == 2
         and not _is_traced()
-        and x.shape[0] * sum(map(Tensor.numel, parameters)) <= _MAX_MULTIPLICATIONS
+        and 0 < x.shape[0] * sum(map(Tensor.numel, parameters)) <= _MAX_MULTIPLICATIONS
     )
 
 
@@ -34,16 +35,16 @@ def perceptron(x: Tensor, parameters: Sequence[Tensor], activation: str) -> Tens
     """`parameters` are each layer's matrix and bias in turn. The last layer has no activation."""
     if torch.is_grad_enabled():
         return _Perceptron.apply(activation, x, *parameters)
-    return torch.from_numpy(_each_layer(activation, *_arrays([x, *parameters]))[-1])
+    return torch.from_numpy(_each_layer(activation, _arrays([x, *parameters]))[-1])
 
 
 class _Perceptron(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, activation: str, *tensors: Tensor) -> Tensor:
         ctx.save_for_backward(*tensors)
-        x, *parameters = _arrays(tensors)
-        ctx.activation, ctx.matrices = activation, parameters[::2]
-        *ctx.inputs, outputs = _each_layer(activation, x, *parameters)
+        arrays = _arrays(tensors)
+        ctx.activation, ctx.parameters = activation, arrays[1:]
+        *ctx.inputs, outputs = _each_layer(activation, arrays)
         return torch.from_numpy(outputs)
 
     @staticmethod
@@ -51,31 +52,14 @@ class _Perceptron(torch.autograd.Function):
         tensors = ctx.saved_tensors  # Raises if any has been written to since.
         if torch.is_grad_enabled():
             return None, *_differentiable_gradients(ctx.activation, tensors, upstream)
-        slope, found = upstream.numpy(force=True), []
-        ones = _ones(len(slope))  # A product sums the rows several times as fast as `sum`.
-        for layer in reversed(range(len(ctx.matrices))):
-            x = ctx.inputs[layer]
-            found += [ones.dot(slope), slope.T.dot(x)]
-            if layer or ctx.needs_input_grad[1]:
-                slope = slope.dot(ctx.matrices[layer])
-            if layer:
-                slope *= 1 - x * x if ctx.activation == "tanh" else x > 0
-        of_x = torch.from_numpy(slope) if ctx.needs_input_grad[1] else None
-        return None, of_x, *map(torch.from_numpy, reversed(found))
+        slope, of_x = upstream.numpy(force=True), ctx.needs_input_grad[1]
+        found = dense.gradients(slope, ctx.inputs, ctx.parameters, ctx.activation, of_x)
+        return *[None] * (2 - of_x), *map(torch.from_numpy, found)
 
 
-def _each_layer(activation: str, x: np.ndarray, *parameters: np.ndarray) -> list[np.ndarray]:
-    """The input of each layer, and then the output of the last."""
-    values = [x]
-    for index in range(0, len(parameters), 2):
-        if index and activation == "relu":
-            np.maximum(x, 0, out=x)
-        elif index:
-            for step in tanh_steps(x, x):
-                step()
-        x = x.dot(parameters[index].T)
-        x += parameters[index + 1]
-        values.append(x)
+def _each_layer(activation: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
+    calls, values = dense.forward_calls(arrays[0], arrays[1:], activation)
+    native.run(calls)
     return values
 
 
@@ -89,11 +73,6 @@ def _differentiable_gradients(
     wanted = [tensor for tensor in tensors if tensor.requires_grad]
     found = iter(torch.autograd.grad(x, wanted, upstream, create_graph=True))
     return [next(found) if tensor.requires_grad else None for tensor in tensors]
-
-
-@functools.lru_cache(maxsize=8)
-def _ones(size: int) -> np.ndarray:
-    return np.ones(size, np.float32)
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:

@@ -8,6 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from flowrl import native
+from flowrl.native import dense
+
 # (features, recurrent state, noise) to (outputs, next state).
 Forward = Callable[[np.ndarray, np.ndarray | None, np.ndarray | None], tuple[np.ndarray, Any]]
 # The offset and shape of one tensor in the flat weights.
@@ -39,6 +42,11 @@ class NumpyTwin:
     lstm: Sequence[Place] = ()  # The input's matrix and bias, and the state's matrix.
 
     def bind(self, weights: np.ndarray) -> Forward:
+        is_dense_stack = not self.lstm and all(len(layer) == 2 for layer in self.layers)
+        if is_dense_stack and self.activation in dense.ACTIVATIONS and not native.missing:
+            parameters = [view(weights, place) for layer in self.layers for place in layer]
+            stack = dense.Stack(parameters, self.activation)
+            return lambda x, state, noise: (stack(x), state)
         layers = [[view(weights, place).T for place in layer] for layer in self.layers]
         lstm = [view(weights, place).T for place in self.lstm]
         activate = _ACTIVATE_IN_PLACE[self.activation]

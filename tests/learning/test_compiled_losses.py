@@ -146,7 +146,7 @@ def with_distributions(mlp, coefficient):
 @pytest.fixture(params=["chosen kernels", "torch's alone, as on a GPU"])
 def kernels(request, monkeypatch):
     if request.param != "chosen kernels":
-        monkeypatch.setattr("flowrl.learning.tracing.kernels.numpy_steps", lambda *_: None)
+        monkeypatch.setattr("flowrl.learning.tracing.kernels.native_calls", lambda *_: None)
         monkeypatch.setattr("flowrl.learning.tracing.recorder.decomposition_of", lambda *_: None)
 
 

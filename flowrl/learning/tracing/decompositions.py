@@ -1,4 +1,4 @@
-"""Aten operations rewritten as simpler ones, which numpy does in a fraction of the time.
+"""Aten operations rewritten as simpler ones, which the C kernels do in a fraction of the time.
 
 Between other work, a call into torch takes 10 to 25 µs however small its tensors.
 """
@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowrl.learning.tracing.numpy_kernels import SMALL
+from flowrl import native
+from flowrl.learning.tracing.native_rules import SMALL
 
 aten = torch.ops.aten
 
@@ -18,7 +19,7 @@ _MEAN, _SUM = 1, 2
 
 def decomposition_of(function: Any, args: tuple[Any, ...]) -> Callable[..., Any] | None:
     """What to record in place of `function`, if its tensors are small and on the CPU."""
-    if function not in _DECOMPOSITIONS:
+    if native.missing or function not in _DECOMPOSITIONS:
         return None
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     small = all(t.is_cpu and t.dtype == torch.float32 and 0 < t.numel() <= SMALL for t in tensors)
@@ -104,6 +105,4 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._log_softmax.default: _log_softmax,
     aten._log_softmax_backward_data.default: _log_softmax_backward,
     aten.max.dim: _max,
-    aten.tanh_backward.default: lambda grad, out: grad * (1 - out * out),
-    aten.sigmoid_backward.default: lambda grad, out: grad * (1 - out) * out,
 }

@@ -1,11 +1,12 @@
-"""The calls that carry out one recorded operation on tensors that never move.
+"""The calls that carry out recorded operations on tensors that never move.
 
-On small arrays a call costs more than its arithmetic, and numpy's cost a third of torch's. The
-choice depends only on shapes and types, so that a run repeats exactly.
+Small operations go to the C kernels and the others to torch's. The choice depends only on shapes
+and types, so that a run repeats exactly.
 """
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowrl.learning.tracing.numpy_kernels import Steps, numpy_steps
+from flowrl import native
+from flowrl.learning.tracing.native_rules import native_calls
 from flowrl.learning.tracing.trace import ASSERT_TRUE, flatten
 
 aten = torch.ops.aten
+
+Step = Callable[[], object]
+Operation = tuple[Any, tuple[Any, ...], dict[str, Any], list[Tensor | None]]
+"""An aten function, its arguments and keywords, and where its results are to go."""
 
 # Some `out=` kernels resize their output on the way, so only these and pointwise ones are used.
 _WRITE_IN_PLACE = {
@@ -28,22 +34,31 @@ _WRITE_IN_PLACE = {
 }
 
 
-def steps_for(
+def steps_for(operations: Iterable[Operation]) -> list[Step]:
+    """Calls that carry out `operations`. Each unbroken series of C kernels is one call."""
+    steps: list[Step] = []
+    chosen = [(native_calls(*operation), operation) for operation in operations]
+    for in_c, series in itertools.groupby(chosen, key=lambda pair: pair[0] is not None):
+        if in_c:
+            steps.append(partial(native.run, tuple(c for calls, _ in series for c in calls or ())))
+        else:
+            steps += [_by_torch(*operation) for _, operation in series]
+    return steps
+
+
+def _by_torch(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: list[Tensor | None]
-) -> Steps:
-    """Calls that leave in `results` what `function(*args, **kwargs)` would return."""
+) -> Step:
     if function is ASSERT_TRUE:
-        return [partial(_assert_true, args[0].numpy() if args[0].is_cpu else args[0])]
-    if steps := numpy_steps(function, args, kwargs, results):
-        return steps
+        return partial(_assert_true, args[0].numpy() if args[0].is_cpu else args[0])
     if all(result is None for result in results):
-        return [partial(function._op, *args, **kwargs)]
+        return partial(function._op, *args, **kwargs)
     if function is aten.relu.default:  # Its own `out=` kernel computes and then copies.
-        return [partial(torch.clamp_min, args[0], 0, out=results[0])]
+        return partial(torch.clamp_min, args[0], 0, out=results[0])
     if (variant := _out_variant(function)) and all(result is not None for result in results):
         kernel, names = variant
-        return [partial(kernel, *args, **kwargs, **dict(zip(names, results, strict=True)))]
-    return [partial(_call_and_copy, partial(function._op, *args, **kwargs), results)]
+        return partial(kernel, *args, **kwargs, **dict(zip(names, results, strict=True)))
+    return partial(_call_and_copy, partial(function._op, *args, **kwargs), results)
 
 
 @functools.cache

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from flowrl.learning.columns import Columns, Rows, take
 from flowrl.learning.outputs import Outputs, copied, on_host
-from flowrl.learning.tracing.kernels import steps_for
-from flowrl.learning.tracing.numpy_kernels import Steps
+from flowrl.learning.tracing.kernels import Operation, Step, steps_for
 from flowrl.learning.tracing.trace import ASSERT_TRUE, Op, Trace, View, replace
 
 Scratch = dict[tuple[int, torch.device], list[Tensor]]
@@ -39,10 +38,12 @@ class Program:
             memory.reserve(op.writes)
         memory.reuse([view.buffer for view in trace.inputs.values()], always, kept)
 
-        for step in memory.steps(once):
+        for step in steps_for(memory.operations(once)):
             step()
-        self._steps = memory.steps(always)
-        self._steps += [functools.partial(slot.copy_, memory.tensor(view)) for slot, view in copies]
+        operations = memory.operations(always)
+        for slot, view in copies:
+            operations.append((torch.ops.aten.copy_.default, (slot, memory.tensor(view)), {}, [None]))
+        self._steps = steps_for(operations)
         self._inputs = {name: memory.tensor(view) for name, view in trace.inputs.items()}
         self._outputs = replace(trace.outputs, View, memory.tensor)
         if slots[0].is_cpu:
@@ -161,14 +162,8 @@ class _Memory:
         empty = home.new_empty(0, dtype=view.dtype)
         return empty.set_(home.untyped_storage(), offset, view.shape, view.stride)
 
-    def steps(self, ops: list[Op]) -> Steps:
-        return [
-            step
-            for op in ops
-            for step in steps_for(
-                op.function, *replace((op.args, op.kwargs, op.results), View, self.tensor)
-            )
-        ]
+    def operations(self, ops: list[Op]) -> list[Operation]:
+        return [replace((o.function, o.args, o.kwargs, o.results), View, self.tensor) for o in ops]
 
 
 def _can_be_captured(trace: Trace) -> bool:
@@ -177,7 +172,7 @@ def _can_be_captured(trace: Trace) -> bool:
     return on_gpu and not any(op.function is ASSERT_TRUE for op in trace.ops)
 
 
-def _captured(steps: Steps, device: torch.device) -> Steps:
+def _captured(steps: list[Step], device: torch.device) -> list[Step]:
     """The steps as one launch of a CUDA graph, or as they are if CUDA refuses."""
     graph = torch.cuda.CUDAGraph()
     try:
@@ -193,5 +188,5 @@ def _captured(steps: Steps, device: torch.device) -> Steps:
     return [functools.partial(_replay, graph, steps)]
 
 
-def _replay(graph: torch.cuda.CUDAGraph, _owners: Steps) -> None:
+def _replay(graph: torch.cuda.CUDAGraph, _owners: list[Step]) -> None:
     graph.replay()

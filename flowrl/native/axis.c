@@ -1,0 +1,93 @@
+/* Reductions and indexing along the middle axis of [before, axis, after]. */
+#include "kernels.h"
+
+#define EACH_LINE(array) \
+    for (Size i = 0; i < (array)->shape[0]; i++) \
+        for (Size k = 0; k < (array)->shape[2]; k++)
+
+static const char OUT_OF_RANGE[] = "an index is out of range";
+
+INLINE void add_up_rows(float *sums, const float *rows, Size count, Size width, Size step) {
+    for (Size k = 0; k < width; k++) sums[k] = rows[k];
+    for (Size j = 1; j < count; j++)
+        INDEPENDENT for (Size k = 0; k < width; k++) sums[k] += rows[j * step + k];
+}
+
+INLINE float sum_of_line(const float *values, Size count, Size step) {
+    double total = 0;
+    Size j = 0;
+    for (; step == 1 && j + LANES <= count; j += LANES)
+        total += add_lanes((const Vector *)(values + j));
+    for (; j < count; j++) total += values[j * step];
+    return (float)total;
+}
+
+VECTORIZED static const char *sum(const Array *operands) {
+    const Array *out = &operands[0], *values = &operands[1];
+    Size count = values->shape[1], width = values->shape[2], step = values->stride[1];
+    if (width >= LANES && values->stride[2] == 1 && out->stride[2] == 1) {
+        for (Size i = 0; i < out->shape[0]; i++)
+            add_up_rows(float_at(out, i, 0, 0), float_at(values, i, 0, 0), count, width, step);
+    } else {
+        EACH_LINE(out) *float_at(out, i, 0, k) = sum_of_line(float_at(values, i, 0, k), count, step);
+    }
+    return NULL;
+}
+
+/* The place of the first of the largest values, where NaN is the largest of all. */
+INLINE Size largest_in_line(const Array *values, Size i, Size k) {
+    Size place = 0;
+    float best = *float_at(values, i, 0, k);
+    for (Size j = 1; j < values->shape[1]; j++) {
+        float value = *float_at(values, i, j, k);
+        bool better = !(value <= best) & (best == best);
+        place += better * (j - place); /* A branch would be mispredicted half the time. */
+        best = *float_at(values, i, place, k);
+    }
+    return place;
+}
+
+VECTORIZED static const char *amax(const Array *operands) {
+    const Array *out = &operands[0], *values = &operands[1];
+    EACH_LINE(out) *float_at(out, i, 0, k) = *float_at(values, i, largest_in_line(values, i, k), k);
+    return NULL;
+}
+
+VECTORIZED static const char *argmax(const Array *operands) {
+    const Array *out = &operands[0], *values = &operands[1];
+    EACH_LINE(out) *index_at(out, i, 0, k) = largest_in_line(values, i, k);
+    return NULL;
+}
+
+VECTORIZED static const char *gather(const Array *operands) {
+    const Array *out = &operands[0], *indexes = &operands[1], *values = &operands[2];
+    EACH_LINE(indexes) {
+        for (Size j = 0; j < indexes->shape[1]; j++) {
+            int64_t place = *index_at(indexes, i, j, k);
+            if (place < 0 || place >= values->shape[1]) return OUT_OF_RANGE;
+            *float_at(out, i, j, k) = *float_at(values, i, place, k);
+        }
+    }
+    return NULL;
+}
+
+VECTORIZED static const char *scatter_add(const Array *operands) {
+    const Array *sums = &operands[0], *indexes = &operands[1], *values = &operands[2];
+    EACH_LINE(indexes) {
+        for (Size j = 0; j < indexes->shape[1]; j++) {
+            int64_t place = *index_at(indexes, i, j, k);
+            if (place < 0 || place >= sums->shape[1]) return OUT_OF_RANGE;
+            *float_at(sums, i, place, k) += *float_at(values, i, j, k);
+        }
+    }
+    return NULL;
+}
+
+const Kernel axis_kernels[] = {
+    {"sum", "f:i1k < f:ijk", sum},
+    {"amax", "f:i1k < f:ijk", amax},
+    {"argmax", "i:i1k < f:ijk", argmax},
+    {"gather", "f:ink < i:ink f:ijk", gather},
+    {"scatter_add", "f:ijk < i:ink f:ink", scatter_add},
+    {0},
+};

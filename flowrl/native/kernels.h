@@ -1,0 +1,72 @@
+/* What the kernels share. They know nothing of Python, and see only operands that fit them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The module refuses to load on an x86 processor that lacks these. */
+#ifdef __x86_64__
+#define VECTORIZED __attribute__((target("avx2,fma")))
+#else
+#define VECTORIZED
+#endif
+#define INLINE VECTORIZED static inline __attribute__((always_inline))
+
+/* Before a loop whose output may be one of its inputs, but never overlaps one in part. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+enum { AXES = 3, MAX_OPERANDS = 5, LANES = 8 };
+
+typedef ptrdiff_t Size;
+typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
+typedef enum { FLOAT = 'f', INDEX = 'i', BOOL = 'b', BYTE = 'u' } Type;
+
+/* Axes of length 1 are added in front. Strides count elements, and are 0 where it is broadcast. */
+typedef struct {
+    void *data;
+    Type type;
+    Size shape[AXES], stride[AXES];
+} Array;
+
+/* A signature has a word for each operand: the types that it may have, a colon, and a letter for
+ * each axis. Axes with one letter have one length, a digit is a length, and a capital may be broadcast.
+ * Operands before the '<' are written. `run` returns NULL, or what was wrong with the values. */
+typedef struct {
+    const char *name;
+    const char *signature;
+    const char *(*run)(const Array *operands);
+} Kernel;
+
+/* Each list ends with a kernel that has no name. */
+extern const Kernel product_kernels[], pointwise_kernels[], axis_kernels[], adam_kernels[];
+
+INLINE Size lesser(Size a, Size b) { return a < b ? a : b; }
+
+INLINE Size offset(const Array *array, Size i, Size j, Size k) {
+    return i * array->stride[0] + j * array->stride[1] + k * array->stride[2];
+}
+
+INLINE float *float_at(const Array *array, Size i, Size j, Size k) {
+    return (float *)array->data + offset(array, i, j, k);
+}
+
+INLINE int64_t *index_at(const Array *array, Size i, Size j, Size k) {
+    return (int64_t *)array->data + offset(array, i, j, k);
+}
+
+INLINE Array swap_axes(Array array, int one, int other) {
+    Array swapped = array;
+    swapped.shape[one] = array.shape[other], swapped.shape[other] = array.shape[one];
+    swapped.stride[one] = array.stride[other], swapped.stride[other] = array.stride[one];
+    return swapped;
+}
+
+INLINE float add_lanes(const Vector *sums) {
+    Vector v = *sums;
+    return ((v[0] + v[4]) + (v[1] + v[5])) + ((v[2] + v[6]) + (v[3] + v[7]));
+}

@@ -1,0 +1,165 @@
+/* Functions of each element, named as in torch and true to it on NaN and infinity.
+ *
+ * Each is one loop over floats that lie in a row. Other operands pass through a small buffer. */
+#include <math.h>
+#include <string.h>
+
+#include "kernels.h"
+
+enum { CHUNK = 256, MAX_INPUTS = 3, LAST = AXES - 1 };
+
+typedef void Loop(float *out, const float *const *inputs, Size count);
+
+INLINE float from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+INLINE float power_of_two(int32_t exponent) { return from_bits((uint32_t)(exponent + 127) << 23); }
+
+/* Finds n and r with x = n ln 2 + r and |r| <= ln 2 / 2. Returns e^r - 1, by its Taylor series. */
+INLINE float reduced_expm1(float x, int32_t *n) {
+    const float ln2_head = 45426.0f / 65536.0f, ln2_tail = (float)(M_LN2 - 45426.0 / 65536.0);
+    float whole = rintf(x * (float)M_LOG2E);
+    float r = (x - whole * ln2_head) - whole * ln2_tail;
+    float tail = 1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f + r * (1 / 5040.0f)));
+    *n = (int32_t)(whole == whole ? whole : 0);
+    return r + r * r * (0.5f + r * (1 / 6.0f + r * tail));
+}
+
+INLINE float maximum_of(float a, float b) { return (a > b) | (a != a) ? a : b; }
+INLINE float minimum_of(float a, float b) { return (a < b) | (a != a) ? a : b; }
+
+INLINE float exp_of(float x) {
+    int32_t n;
+    float rest = reduced_expm1(x < -104 ? -104 : x > 89 ? 89 : x, &n);
+    /* In two factors, as 2^n alone may be out of range where the result is not. */
+    return (rest + 1) * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
+}
+
+INLINE float tanh_of(float x) {
+    int32_t n;
+    float twice = 2 * fabsf(x), rest = reduced_expm1(20 < twice ? 20 : twice, &n);
+    float grown = power_of_two(n) * rest + (power_of_two(n) - 1); /* e^2|x| - 1 */
+    return copysignf(grown / (grown + 2), x);
+}
+
+#define FUNCTIONS(X) \
+    X(copy, 1, a) \
+    X(neg, 1, -a) \
+    X(abs, 1, fabsf(a)) \
+    X(floor, 1, floorf(a)) \
+    X(ceil, 1, ceilf(a)) \
+    X(sqrt, 1, sqrtf(a)) \
+    X(reciprocal, 1, 1 / a) \
+    X(exp, 1, exp_of(a)) \
+    X(log, 1, logf(a)) \
+    X(tanh, 1, tanh_of(a)) \
+    X(sigmoid, 1, 1 / (1 + exp_of(-a))) \
+    X(relu, 1, 0 > a ? 0 : a) \
+    X(logical_not, 1, a == 0) \
+    X(add, 2, a + b) \
+    X(sub, 2, a - b) \
+    X(mul, 2, a * b) \
+    X(div, 2, a / b) \
+    X(maximum, 2, maximum_of(a, b)) \
+    X(minimum, 2, minimum_of(a, b)) \
+    X(eq, 2, a == b) \
+    X(ne, 2, a != b) \
+    X(lt, 2, a < b) \
+    X(le, 2, a <= b) \
+    X(gt, 2, a > b) \
+    X(ge, 2, a >= b) \
+    X(logical_and, 2, (a != 0) & (b != 0)) \
+    X(logical_or, 2, (a != 0) | (b != 0)) \
+    X(tanh_backward, 2, a * (1 - b * b)) \
+    X(sigmoid_backward, 2, a * (1 - b) * b) \
+    X(threshold_backward, 3, b <= c ? 0 : a) \
+    X(clamp, 3, minimum_of(maximum_of(a, b), c)) \
+    X(where, 3, a != 0 ? b : c)
+
+INLINE bool is_row_of_floats(const Array *array) {
+    return array->type == FLOAT && array->stride[LAST] == 1;
+}
+
+INLINE const float *load(const Array *array, Size start, Size count, float *buffer) {
+    if (is_row_of_floats(array)) return (const float *)array->data + start;
+    Size step = array->stride[LAST];
+#define CONVERT(type) \
+    for (Size i = 0; i < count; i++) buffer[i] = (float)((const type *)array->data)[start + i * step]
+    if (array->type == INDEX) {
+        CONVERT(int64_t);
+    } else if (array->type != FLOAT) {
+        CONVERT(uint8_t);
+    } else if (step) {
+        CONVERT(float);
+    } else {
+        float value = ((const float *)array->data)[start];
+        for (Size i = 0; i < count; i++) buffer[i] = value;
+    }
+    return buffer;
+}
+
+INLINE void store(const Array *array, Size start, Size count, const float *values) {
+    Size step = array->stride[LAST];
+    if (array->type == FLOAT)
+        for (Size i = 0; i < count; i++) ((float *)array->data)[start + i * step] = values[i];
+    else
+        for (Size i = 0; i < count; i++) ((uint8_t *)array->data)[start + i * step] = values[i] != 0;
+}
+
+/* Makes the last axis long, by merging others into it, or else by swapping it for a longer one. */
+INLINE void lengthen_rows(Array *arrays, int count) {
+    for (int axis = LAST - 1; axis >= 0; axis--) {
+        bool adjoins = true;
+        for (Array *a = arrays; a < arrays + count; a++)
+            adjoins &= a->stride[axis] == a->stride[LAST] * a->shape[LAST];
+        Size length = arrays->shape[LAST], other = arrays->shape[axis];
+        for (Array *a = arrays; a < arrays + count; a++) {
+            if (adjoins)
+                a->shape[LAST] = length * other, a->shape[axis] = 1;
+            else if (length < 2 * LANES && other > length)
+                *a = swap_axes(*a, axis, LAST);
+        }
+    }
+}
+
+VECTORIZED static void sweep(Loop *loop, const Array *operands, int arity) {
+    Array arrays[1 + MAX_INPUTS], *out = arrays, *inputs = arrays + 1;
+    memcpy(arrays, operands, (1 + arity) * sizeof(Array));
+    lengthen_rows(arrays, 1 + arity);
+    _Alignas(64) float buffers[MAX_INPUTS][CHUNK], results[CHUNK];
+    const float *rows[MAX_INPUTS];
+    for (Size i = 0; i < out->shape[0]; i++) {
+        for (Size j = 0; j < out->shape[1]; j++) {
+            for (Size k = 0; k < out->shape[LAST]; k += CHUNK) {
+                Size count = lesser(CHUNK, out->shape[LAST] - k);
+                for (int n = 0; n < arity; n++)
+                    rows[n] = load(&inputs[n], offset(&inputs[n], i, j, k), count, buffers[n]);
+                loop(is_row_of_floats(out) ? float_at(out, i, j, k) : results, rows, count);
+                if (!is_row_of_floats(out)) store(out, offset(out, i, j, k), count, results);
+            }
+        }
+    }
+}
+
+#define DEFINE(name, arity, expression) \
+    VECTORIZED static void name##_loop(float *out, const float *const *inputs, Size count) { \
+        const float *as = inputs[0], *bs = inputs[1 % arity], *cs = inputs[2 % arity]; \
+        INDEPENDENT for (Size i = 0; i < count; i++) { \
+            __attribute__((unused)) float a = as[i], b = bs[i], c = cs[i]; \
+            out[i] = expression; \
+        } \
+    } \
+    static const char *name##_kernel(const Array *operands) { \
+        sweep(name##_loop, operands, arity); \
+        return NULL; \
+    }
+FUNCTIONS(DEFINE)
+
+#define INPUTS_1 " fbui:IJK"
+#define INPUTS_2 INPUTS_1 INPUTS_1
+#define INPUTS_3 INPUTS_2 INPUTS_1
+#define LIST(name, arity, expression) {#name, "fb:ijk <" INPUTS_##arity, name##_kernel},
+const Kernel pointwise_kernels[] = {FUNCTIONS(LIST){0}};

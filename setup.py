@@ -1,0 +1,17 @@
+"""Builds the C kernels, if it can. All else about the package is in setup.cfg."""
+
+from glob import glob
+
+from setuptools import Extension, setup
+
+kernels = Extension(
+    "flowrl.native._kernels",
+    sorted(glob("flowrl/native/*.c")),
+    depends=glob("flowrl/native/*.h"),
+    # The last two let loops with comparisons and square roots be vectorized, and change no result.
+    extra_compile_args=["-O3", "-g0", "-fno-trapping-math", "-fno-math-errno"],
+    libraries=["m"],
+    py_limited_api=True,
+    optional=True,
+)
+setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})
