@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flowrl import native
 from flowrl.errors import ConfigError, DataError, did_you_mean
 from flowrl.learning.devices import resolve_device
+from flowrl.native.reach import run_beside_torch
 
 
 class FlatWeights:
@@ -111,8 +113,11 @@ class FlatWeights:
             self.version += 1
             if tau == 1:
                 self.data.copy_(other.data)
-            else:
+            elif self._array is None or other._array is None or native.missing:
                 self.data.lerp_(other.data, tau)
+            else:
+                arrays = self._array, self._array, other._array, np.array(tau, np.float32)
+                run_beside_torch([native.bind("lerp", *arrays)])
 
 
 def _tensors_of(module: nn.Module) -> dict[str, Tensor]:

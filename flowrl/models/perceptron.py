@@ -14,7 +14,7 @@ from torch.nn import functional
 from flowrl import native
 from flowrl.native import dense
 
-_MAX_MULTIPLICATIONS = 1 << 22  # Beyond this the arithmetic dominates, and torch can use threads.
+_MAX_MULTIPLICATIONS = 1 << 22  # Beyond this torch's graph pays, by leaving out unwanted gradients.
 
 
 def suits(x: Tensor, parameters: Sequence[Tensor], activation: str) -> bool:
@@ -53,7 +53,8 @@ class _Perceptron(torch.autograd.Function):
         if torch.is_grad_enabled():
             return None, *_differentiable_gradients(ctx.activation, tensors, upstream)
         slope, of_x = upstream.numpy(force=True), ctx.needs_input_grad[1]
-        found = dense.gradients(slope, ctx.inputs, ctx.parameters, ctx.activation, of_x)
+        calls, found = dense.backward_calls(slope, ctx.inputs, ctx.parameters, ctx.activation, of_x)
+        native.run(calls)
         return *[None] * (2 - of_x), *map(torch.from_numpy, found)
 
 

@@ -88,6 +88,6 @@ const Kernel axis_kernels[] = {
     {"amax", "f:i1k < f:ijk", amax},
     {"argmax", "i:i1k < f:ijk", argmax},
     {"gather", "f:ink < i:ink f:ijk", gather},
-    {"scatter_add", "f:ijk < i:ink f:ink", scatter_add},
+    {"scatter_add", "f:ijk < i:ink f:ink", scatter_add, .indivisible = true},
     {0},
 };

@@ -59,14 +59,17 @@ def forward_calls(
     return calls, values
 
 
-def gradients(
+def backward_calls(
     slope: np.ndarray,
     inputs: Sequence[np.ndarray],
     parameters: Sequence[np.ndarray],
     activation: str,
     of_x: bool,
-) -> list[np.ndarray]:
-    """From the outputs' `slope`, the gradient of x, if that is wanted, and of each parameter."""
+) -> tuple[list["Call"], list[np.ndarray]]:
+    """The calls; and the gradients, of x if that is wanted and of each parameter, that they fill.
+
+    `slope` is the gradient of the outputs.
+    """
     calls, found = [], []
     for layer in reversed(range(len(inputs))):
         x, matrix = inputs[layer], parameters[2 * layer]
@@ -81,5 +84,4 @@ def gradients(
             calls.append(native.bind("tanh_backward", slope, slope, x))
         elif layer:
             calls.append(native.bind("threshold_backward", slope, slope, x, _ZERO))
-    native.run(calls)
-    return [*found, slope][::-1] if of_x else found[::-1]
+    return calls, [*found, slope][::-1] if of_x else found[::-1]

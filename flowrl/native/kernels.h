@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* The module refuses to load on an x86 processor that lacks these. */
 #ifdef __x86_64__
@@ -30,6 +31,7 @@ typedef enum { FLOAT = 'f', INDEX = 'i', BOOL = 'b', BYTE = 'u' } Type;
 typedef struct {
     void *data;
     Type type;
+    char item_size, letters[AXES];
     Size shape[AXES], stride[AXES];
 } Array;
 
@@ -40,12 +42,22 @@ typedef struct {
     const char *name;
     const char *signature;
     const char *(*run)(const Array *operands);
+    bool indivisible; /* Otherwise threads may share it, along any axis of its first operand. */
 } Kernel;
+
+typedef struct {
+    const Kernel *kernel;
+    int count;
+    Array operands[MAX_OPERANDS];
+} Call;
 
 /* Each list ends with a kernel that has no name. */
 extern const Kernel product_kernels[], pointwise_kernels[], axis_kernels[], adam_kernels[];
 
-INLINE Size lesser(Size a, Size b) { return a < b ? a : b; }
+bool is_large(const Call *call);
+const char *make_call(const Call *call, int threads);
+
+static inline Size lesser(Size a, Size b) { return a < b ? a : b; }
 
 INLINE Size offset(const Array *array, Size i, Size j, Size k) {
     return i * array->stride[0] + j * array->stride[1] + k * array->stride[2];

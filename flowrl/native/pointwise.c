@@ -2,7 +2,6 @@
  *
  * Each is one loop over floats that lie in a row. Other operands pass through a small buffer. */
 #include <math.h>
-#include <string.h>
 
 #include "kernels.h"
 
@@ -77,6 +76,7 @@ INLINE float tanh_of(float x) {
     X(sigmoid_backward, 2, a * (1 - b) * b) \
     X(threshold_backward, 3, b <= c ? 0 : a) \
     X(clamp, 3, minimum_of(maximum_of(a, b), c)) \
+    X(lerp, 3, a + c * (b - a)) \
     X(where, 3, a != 0 ? b : c)
 
 INLINE bool is_row_of_floats(const Array *array) {

@@ -1,88 +1,84 @@
-/* The matrix product, for sizes at which BLAS takes longer to get ready than to multiply. */
+/* The matrix product: a panel of the right matrix is copied to where the first cache holds it, and
+ * multiplied with a few rows of the left one at a time. */
 #include "kernels.h"
 
 enum { ROW = 1, COLUMN = 2 };
 /* A tile of sums fills twelve registers, and a panel of the right matrix half the first cache. */
-enum { TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES, PANEL_DEPTH = 256 };
+enum { HEIGHT = 6, VECTORS = 2, WIDTH = VECTORS * LANES, DEPTH = 256 };
 enum { FEW = 4 }; /* Rows or columns up to which a tile would be mostly empty. */
 
-typedef union {
-    Vector halves[2];
-    float values[TILE_COLUMNS];
-} Strip;
+typedef Vector Tile[HEIGHT][VECTORS];
 
 typedef struct {
     Size start, length;
 } Span;
 
+/* Cuts `total` into spans of `most`, and a shorter one. */
+#define EACH_SPAN(span, total, most) \
+    for (Span span = {0}; (span.length = lesser(most, total - span.start)) > 0; span.start += most)
+
 INLINE float *at(const Array *matrix, Size row, Size column) {
     return float_at(matrix, 0, row, column);
 }
 
-VECTORIZED static void pack(Strip *panel, const Array *right, Span depth, Span columns) {
+/* Past the matrix's edge the panel repeats its last column, whose sums are never stored. */
+INLINE void pack(Vector *panel, const Array *right, Span depth, Span columns) {
     Size down = right->stride[ROW], across = right->stride[COLUMN];
     const float *from = at(right, depth.start, columns.start);
-    if (across == 1 && columns.length == TILE_COLUMNS) {
-        for (Size k = 0; k < depth.length; k++) {
-            panel[k].halves[0] = *(const Vector *)(from + k * down);
-            panel[k].halves[1] = *(const Vector *)(from + k * down + LANES);
-        }
+    if (across == 1 && columns.length == WIDTH) {
+        for (Size k = 0; k < depth.length; k++)
+            for (int v = 0; v < VECTORS; v++) panel[k * VECTORS + v] = ((Vector *)(from + k * down))[v];
         return;
     }
-    const float *starts[TILE_COLUMNS]; /* Past the edge the last is repeated, and never stored. */
-    for (Size j = 0; j < TILE_COLUMNS; j++) starts[j] = from + lesser(j, columns.length - 1) * across;
-    for (int half = 0; half < 2; half++) {
-        const float **s = starts + half * LANES;
+    for (int v = 0; v < VECTORS; v++) {
+        const float *s[LANES];
+        for (int j = 0; j < LANES; j++)
+            s[j] = from + lesser(v * LANES + j, columns.length - 1) * across;
         for (Size k = 0, i = 0; k < depth.length; k++, i += down)
-            panel[k].halves[half] =
+            panel[k * VECTORS + v] =
                 (Vector){s[0][i], s[1][i], s[2][i], s[3][i], s[4][i], s[5][i], s[6][i], s[7][i]};
     }
 }
 
-INLINE void multiply_tile(Strip *tile, const Array *left, Span rows, Span depth, const Strip *panel) {
-    const float *starts[TILE_ROWS];
-    Vector low[TILE_ROWS] = {0}, high[TILE_ROWS] = {0};
-    Size step = left->stride[COLUMN];
-    for (int i = 0; i < TILE_ROWS; i++)
-        starts[i] = at(left, rows.start + lesser(i, rows.length - 1), depth.start);
-    for (Size k = 0; k < depth.length; k++) {
-        for (int i = 0; i < TILE_ROWS; i++) {
-            low[i] += starts[i][k * step] * panel[k].halves[0];
-            high[i] += starts[i][k * step] * panel[k].halves[1];
-        }
+/* out[row, columns] = base[row, columns] + sums */
+INLINE void store_row(const Array *out, const Array *base, Size row, Span columns, const Vector *sums) {
+    Size to_step = out->stride[COLUMN], from_step = base->stride[COLUMN];
+    float *to = at(out, row, columns.start);
+    const float *from = at(base, row, columns.start);
+    bool whole = columns.length == WIDTH && to_step == 1;
+    if (whole && from_step == 1) {
+        for (int v = 0; v < VECTORS; v++) ((Vector *)to)[v] = sums[v] + ((Vector *)from)[v];
+    } else if (whole && from_step == 0) {
+        for (int v = 0; v < VECTORS; v++) ((Vector *)to)[v] = sums[v] + *from;
+    } else {
+        const float *each = (const float *)sums;
+        for (Size j = 0; j < columns.length; j++) to[j * to_step] = each[j] + from[j * from_step];
     }
-    for (int i = 0; i < TILE_ROWS; i++) tile[i].halves[0] = low[i], tile[i].halves[1] = high[i];
 }
 
-INLINE void store_tile(const Array *out, const Array *base, Span rows, Span columns, Strip *tile) {
-    Size to_step = out->stride[COLUMN], from_step = base->stride[COLUMN];
-    bool whole = columns.length == TILE_COLUMNS && to_step == 1;
-    for (Size i = 0; i < rows.length; i++) {
-        float *to = at(out, rows.start + i, columns.start);
-        const float *from = at(base, rows.start + i, columns.start);
-        if (whole && from_step == 1) {
-            for (int h = 0; h < 2; h++) ((Vector *)to)[h] = tile[i].halves[h] + ((Vector *)from)[h];
-        } else if (whole && from_step == 0) {
-            for (int h = 0; h < 2; h++) ((Vector *)to)[h] = tile[i].halves[h] + *from;
-        } else {
-            for (Size j = 0; j < columns.length; j++)
-                to[j * to_step] = tile[i].values[j] + from[j * from_step];
-        }
-    }
+INLINE void multiply_tile(Tile tile, const Array *left, Span rows, Span depth, const Vector *panel) {
+    const float *starts[HEIGHT];
+    Tile sums = {0};
+    Size step = left->stride[COLUMN];
+    for (int i = 0; i < HEIGHT; i++)
+        starts[i] = at(left, rows.start + lesser(i, rows.length - 1), depth.start);
+    for (Size k = 0; k < depth.length; k++, panel += VECTORS)
+        for (int i = 0; i < HEIGHT; i++)
+            for (int v = 0; v < VECTORS; v++) sums[i][v] += starts[i][k * step] * panel[v];
+    for (int i = 0; i < HEIGHT; i++)
+        for (int v = 0; v < VECTORS; v++) tile[i][v] = sums[i][v];
 }
 
 VECTORIZED static void by_tiles(Array out, Array left, Array right, Array bias) {
-    Size height = out.shape[ROW], width = out.shape[COLUMN], inner = left.shape[COLUMN];
-    _Alignas(64) Strip panel[PANEL_DEPTH], tile[TILE_ROWS];
-    for (Size k = 0; k < inner; k += PANEL_DEPTH) {
-        Span depth = {k, lesser(PANEL_DEPTH, inner - k)};
-        for (Size j = 0; j < width; j += TILE_COLUMNS) {
-            Span columns = {j, lesser(TILE_COLUMNS, width - j)};
+    _Alignas(64) Vector panel[DEPTH * VECTORS];
+    Tile tile;
+    EACH_SPAN(depth, left.shape[COLUMN], DEPTH) {
+        EACH_SPAN(columns, out.shape[COLUMN], WIDTH) {
             pack(panel, &right, depth, columns);
-            for (Size i = 0; i < height; i += TILE_ROWS) {
-                Span rows = {i, lesser(TILE_ROWS, height - i)};
+            EACH_SPAN(rows, out.shape[ROW], HEIGHT) {
                 multiply_tile(tile, &left, rows, depth, panel);
-                store_tile(&out, k ? &out : &bias, rows, columns, tile);
+                for (Size i = 0; i < rows.length; i++)
+                    store_row(&out, depth.start ? &out : &bias, rows.start + i, columns, tile[i]);
             }
         }
     }

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowrl import native
 from flowrl.learning.tracing.native_rules import native_calls
 from flowrl.learning.tracing.trace import ASSERT_TRUE, flatten
+from flowrl.native.reach import run_beside_torch
 
 aten = torch.ops.aten
 
@@ -40,7 +40,8 @@ def steps_for(operations: Iterable[Operation]) -> list[Step]:
     chosen = [(native_calls(*operation), operation) for operation in operations]
     for in_c, series in itertools.groupby(chosen, key=lambda pair: pair[0] is not None):
         if in_c:
-            steps.append(partial(native.run, tuple(c for calls, _ in series for c in calls or ())))
+            calls = tuple(call for calls, _ in series for call in calls or ())
+            steps.append(partial(run_beside_torch, calls))
         else:
             steps += [_by_torch(*operation) for _, operation in series]
     return steps

@@ -14,15 +14,13 @@ from torch import Tensor
 
 from flowrl import native
 from flowrl.learning.tracing.trace import flatten
+from flowrl.native.reach import MAX_ELEMENTS, MAX_MULTIPLICATIONS
 
 if TYPE_CHECKING:
     from flowrl.native._kernels import Call
 
 Calls = list["Call"]
 
-# Beyond these, torch's cost per call no longer shows, and it can use threads and wider vectors.
-SMALL = 1 << 17  # Elements.
-_SMALL_PRODUCT = 1 << 22  # Multiplications.
 
 
 class _Unfit(Exception):
@@ -38,7 +36,7 @@ def native_calls(
     if native.missing or name not in _RULES or len(results) != 1 or results[0] is None:
         return None
     tensors = [t for t in flatten([args, list(kwargs.values()), results]) if isinstance(t, Tensor)]
-    if not all(t.is_cpu and t.dtype in _TYPES and t.numel() <= SMALL for t in tensors):
+    if not all(t.is_cpu and t.dtype in _TYPES and t.numel() <= MAX_ELEMENTS for t in tensors):
         return None
     try:
         return _RULES[name](results[0], *args, **kwargs)
@@ -93,7 +91,7 @@ def _concatenate(out: Tensor, parts: list[Tensor], dim: int = 0) -> Calls:
 
 
 def _affine(out: Tensor, bias: Tensor | float, left: Tensor, right: Tensor, **scales: Any) -> Calls:
-    _require(not scales and out.numel() * len(right) <= _SMALL_PRODUCT)
+    _require(not scales and out.numel() * len(right) <= MAX_MULTIPLICATIONS)
     return _call("addmm", out, bias, left, right)
 
 
