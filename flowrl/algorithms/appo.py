@@ -5,6 +5,7 @@ from typing import Self
 
 import torch
 from pydantic import model_validator
+from torch.nn import functional
 
 from flowrl.algorithms.algorithm import Algorithm
 from flowrl.algorithms.impala import (
@@ -64,7 +65,7 @@ class APPOPolicy(KLPenalized, IMPALAPolicy):
         anchor = torch.maximum(batch["target_logp"], worker_floor)
         ratio = (distribution.log_prob(batch["actions"]) - anchor).exp()
         policy_loss = clipped_surrogate(ratio, batch["advantages"], self.config.clip_param)
-        value_loss = 0.5 * (values - batch["value_targets"]).square().mean()
+        value_loss = 0.5 * functional.mse_loss(values, batch["value_targets"])
         loss, stats = self.total_loss(policy_loss, value_loss, distribution)
         target = ActionDistribution(batch["target_dist_inputs"], self.actions.categories)
         return self.with_kl(loss, stats, target.kl(distribution).mean())

@@ -3,6 +3,7 @@
 from typing import Self
 
 from pydantic import model_validator
+from torch.nn import functional
 
 from flowrl.algorithms.algorithm import Algorithm
 from flowrl.algorithms.config import MinibatchConfig
@@ -54,7 +55,7 @@ class PPOPolicy(KLPenalized):
         log_ratio = distribution.log_prob(batch["actions"]) - batch["action_logp"]
         ratio = log_ratio.exp()
         policy_loss = clipped_surrogate(ratio, batch["advantages"], self.config.clip_param)
-        value_loss = (values - batch["value_targets"]).square().mean()
+        value_loss = functional.mse_loss(values, batch["value_targets"])
         loss, stats = self.total_loss(policy_loss, value_loss, distribution)
         if not self.penalizes_kl:  # An estimate is enough to report.
             return self.with_kl(loss, stats, (ratio - 1 - log_ratio).mean())

@@ -27,9 +27,10 @@ class SimpleQPolicy(QPolicy):
         with torch.no_grad():
             best, _, discounts = self.best_next(self.next_scores(self.target_model, batch), batch)
             target = batch["rewards"] + discounts * best
-        loss = self.weighted_mean(functional.huber_loss(q, target, reduction="none"), batch)
-        with torch.no_grad():
-            return loss, {"mean_q": q.mean(), "td_error": q - target}
+            stats = {"mean_q": q.mean(), "td_error": q - target}
+        if "weights" not in batch:
+            return functional.huber_loss(q, target), stats
+        return self.weighted_mean(functional.huber_loss(q, target, reduction="none"), batch), stats
 
 
 def simple_q_plan(workers: WorkerSet, config: SimpleQConfig) -> LocalIterator[Result]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import _engine_run_backward
 
 from flowrl.errors import ConfigError
 from flowrl.learning.outputs import TOTAL_LOSS, Outputs, copied, on_host
@@ -22,7 +23,7 @@ class Objective:
         self, loss: Loss, parameters: Sequence[Tensor], gradient: Tensor, name: str
     ) -> None:
         self.loss = loss
-        self.parameters = parameters
+        self.parameters = tuple(parameters)
         self.gradient = gradient
         self.name = name
         parts = gradient.split([parameter.numel() for parameter in parameters])
@@ -48,9 +49,9 @@ class Objective:
             total, others = result if isinstance(result, tuple) else (result, {})
             self._check(total, others)
             outputs = {**others, TOTAL_LOSS: total.reshape(()) if total.dim() else total}
-        if not total.requires_grad:
-            return outputs, [torch.zeros_like(slot) for slot in self.slots]
-        return outputs, torch.autograd.grad(total, self.parameters, materialize_grads=True)
+        found = _gradients(total, self.parameters)
+        pairs = zip(found, self.slots, strict=True)
+        return outputs, [torch.zeros_like(slot) if grad is None else grad for grad, slot in pairs]
 
     def _check(self, total: object, others: object) -> None:
         if not isinstance(total, Tensor) or not isinstance(others, Mapping):
@@ -63,6 +64,21 @@ class Objective:
                 f"The {self.name} must be one number, but has shape {tuple(total.shape)}. "
                 "Take its mean."
             )
+
+
+def _gradients(total: Tensor, parameters: tuple[Tensor, ...]) -> Sequence[Tensor | None]:
+    """`torch.autograd.grad` without its checks, which cost a small update a twentieth."""
+    if not total.requires_grad:
+        return [None] * len(parameters)
+    return _engine_run_backward(
+        (total,),
+        grad_tensors=(torch.ones_like(total),),
+        keep_graph=False,
+        create_graph=False,
+        inputs=parameters,
+        allow_unreachable=True,
+        accumulate_grad=False,
+    )
 
 
 def _keep_freed_memory() -> None:

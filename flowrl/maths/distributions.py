@@ -14,18 +14,28 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 class ActionDistribution:
     """Independent categorical choices, then independent Gaussians.
 
-    `inputs` is [rows, sum(categories) + 2 × continuous]: logits, means, log deviations. An action
-    is the index of each choice, then the continuous values. Every method gives [rows].
+    `inputs` is [rows, sum(categories) + 2 × continuous]: logits, means, log deviations. If all rows
+    have the same `log_std`, it is quicker to give that apart. An action is the index of each
+    choice, then the continuous values. Every method gives [rows].
     """
 
-    def __init__(self, inputs: Tensor, categories: Sequence[int]) -> None:
-        self.inputs = inputs
+    def __init__(
+        self, inputs: Tensor, categories: Sequence[int], log_std: Tensor | None = None
+    ) -> None:
         self.categories = categories
-        continuous = (inputs.shape[1] - sum(categories)) // 2
-        widths = [*categories, continuous, continuous] if continuous else list(categories)
-        parts = inputs.split(widths, dim=1) if len(widths) > 1 else (inputs,)
-        self.log_probabilities = [logits.log_softmax(1) for logits in parts[: len(categories)]]
-        self.gaussian = parts[len(categories) :]
+        rest = inputs.shape[1] - sum(categories)
+        widths = [
+            *categories,
+            *([] if not rest else [rest // 2] * 2 if log_std is None else [rest]),
+        ]
+        self._parts = list(inputs.split(widths, dim=1)) if len(widths) > 1 else [inputs]
+        self._parts += [] if log_std is None else [log_std]
+        self.log_probabilities = [part.log_softmax(1) for part in self._parts[: len(categories)]]
+        self.gaussian = self._parts[len(categories) :]
+
+    @property
+    def inputs(self) -> Tensor:
+        return torch.cat([part.expand(len(self._parts[0]), -1) for part in self._parts], dim=1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         actions = actions.reshape(len(actions), -1)
@@ -36,13 +46,14 @@ class ActionDistribution:
         if self.gaussian:
             mean, log_std = self.gaussian
             z = (actions[:, len(self.categories) :] - mean) * (-log_std).exp()
-            terms.append(_normal_log_prob(z, log_std).sum(1))
+            terms.append(-0.5 * (z * z).sum(1) - (log_std + _HALF_LOG_TAU).sum(-1))
         return reduce(torch.add, terms)
 
     def entropy(self) -> Tensor:
         terms = [-(log_p.exp() * log_p).sum(1) for log_p in self.log_probabilities]
         if self.gaussian:
-            terms.append((self.gaussian[1] + (0.5 + _HALF_LOG_TAU)).sum(1))
+            mean, log_std = self.gaussian
+            terms.append((log_std + (0.5 + _HALF_LOG_TAU)).sum(-1).expand(len(mean)))
         return reduce(torch.add, terms)
 
     def kl(self, other: "ActionDistribution") -> Tensor:
@@ -64,7 +75,7 @@ def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Ten
     """
     raw = mean + log_std.exp() * noise
     log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
-    return raw.tanh(), (_normal_log_prob(noise, log_std) - log_slope).sum(1)
+    return raw.tanh(), (-0.5 * noise.square() - log_std - _HALF_LOG_TAU - log_slope).sum(1)
 
 
 def project_onto(support: Tensor, spacing: float, atoms: Tensor, probabilities: Tensor) -> Tensor:
@@ -75,7 +86,3 @@ def project_onto(support: Tensor, spacing: float, atoms: Tensor, probabilities: 
     atoms = atoms.clamp(support[:1], support[-1:])
     shares = (1 - (atoms[:, None, :] - support[None, :, None]).abs() / spacing).clamp(min=0)
     return (shares * probabilities[:, None, :]).sum(2)
-
-
-def _normal_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
-    return -0.5 * z.square() - log_std - _HALF_LOG_TAU

@@ -6,7 +6,6 @@ At these sizes torch spends far longer on calling its kernels, and on its graph,
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,6 +14,8 @@ from flowrl import native
 from flowrl.native import dense
 
 _MAX_MULTIPLICATIONS = 1 << 22  # Beyond this torch's graph pays, by leaving out unwanted gradients.
+_KEPT_STACKS = 32
+_stacks: dict[tuple[Any, ...], dense.Stack] = {}
 
 
 def suits(x: Tensor, parameters: Sequence[Tensor], activation: str) -> bool:
@@ -25,7 +26,7 @@ def suits(x: Tensor, parameters: Sequence[Tensor], activation: str) -> bool:
         and type(x) is Tensor
         and x.is_cpu
         and x.dtype == parameters[0].dtype == torch.float32
-        and x.dim() == 2
+        and x.shape[1:] == parameters[0].shape[1:]
         and not _is_traced()
         and 0 < x.shape[0] * sum(map(Tensor.numel, parameters)) <= _MAX_MULTIPLICATIONS
     )
@@ -33,35 +34,36 @@ def suits(x: Tensor, parameters: Sequence[Tensor], activation: str) -> bool:
 
 def perceptron(x: Tensor, parameters: Sequence[Tensor], activation: str) -> Tensor:
     """`parameters` are each layer's matrix and bias in turn. The last layer has no activation."""
+    stack = _stack_over(parameters, activation)
     if torch.is_grad_enabled():
-        return _Perceptron.apply(activation, x, *parameters)
-    return torch.from_numpy(_each_layer(activation, _arrays([x, *parameters]))[-1])
+        return _Perceptron.apply(stack, x, *parameters)
+    return torch.from_numpy(stack.outputs(x.numpy()))
+
+
+def _stack_over(parameters: Sequence[Tensor], activation: str) -> dense.Stack:
+    """A kept stack keeps its parameters' memory, so no others can come to have its addresses."""
+    key = activation, *map(Tensor.data_ptr, parameters)
+    if (stack := _stacks.get(key)) is None:
+        if len(_stacks) >= _KEPT_STACKS:
+            _stacks.clear()
+        stack = _stacks[key] = dense.Stack([p.detach().numpy() for p in parameters], activation)
+    return stack
 
 
 class _Perceptron(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, activation: str, *tensors: Tensor) -> Tensor:
+    def forward(ctx: Any, stack: dense.Stack, *tensors: Tensor) -> Tensor:
         ctx.save_for_backward(*tensors)
-        arrays = _arrays(tensors)
-        ctx.activation, ctx.parameters = activation, arrays[1:]
-        *ctx.inputs, outputs = _each_layer(activation, arrays)
-        return torch.from_numpy(outputs)
+        ctx.stack, ctx.x, ctx.ticket = stack, tensors[0].numpy(), object()
+        return torch.from_numpy(stack.outputs(ctx.x, ctx.ticket))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         tensors = ctx.saved_tensors  # Raises if any has been written to since.
         if torch.is_grad_enabled():
-            return None, *_differentiable_gradients(ctx.activation, tensors, upstream)
-        slope, of_x = upstream.numpy(force=True), ctx.needs_input_grad[1]
-        calls, found = dense.backward_calls(slope, ctx.inputs, ctx.parameters, ctx.activation, of_x)
-        native.run(calls)
-        return *[None] * (2 - of_x), *map(torch.from_numpy, found)
-
-
-def _each_layer(activation: str, arrays: list[np.ndarray]) -> list[np.ndarray]:
-    calls, values = dense.forward_calls(arrays[0], arrays[1:], activation)
-    native.run(calls)
-    return values
+            return None, *_differentiable_gradients(ctx.stack.activation, tensors, upstream)
+        found = ctx.stack.gradients(ctx.x, upstream.numpy(force=True), ctx.ticket)
+        return None, *map(torch.from_numpy, found)
 
 
 def _differentiable_gradients(
@@ -74,10 +76,6 @@ def _differentiable_gradients(
     wanted = [tensor for tensor in tensors if tensor.requires_grad]
     found = iter(torch.autograd.grad(x, wanted, upstream, create_graph=True))
     return [next(found) if tensor.requires_grad else None for tensor in tensors]
-
-
-def _arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
-    return [tensor.numpy() for tensor in tensors]  # Allowed, as gradients are off.
 
 
 def _is_traced() -> bool:

@@ -45,15 +45,15 @@ class NumpyTwin:
         is_dense_stack = not self.lstm and all(len(layer) == 2 for layer in self.layers)
         if is_dense_stack and self.activation in dense.ACTIVATIONS and not native.missing:
             parameters = [view(weights, place) for layer in self.layers for place in layer]
-            stack = dense.Stack(parameters, self.activation)
-            return lambda x, state, noise: (stack(x), state)
+            outputs = dense.Stack(parameters, self.activation).outputs
+            return lambda x, state, noise: (outputs(x if x.ndim == 2 else _flat(x)), state)
         layers = [[view(weights, place).T for place in layer] for layer in self.layers]
         lstm = [view(weights, place).T for place in self.lstm]
         activate = _ACTIVATE_IN_PLACE[self.activation]
 
         def forward(x: np.ndarray, state: Any, noise: Any) -> tuple[np.ndarray, Any]:
             if x.ndim != 2:
-                x = x.reshape(len(x), -1)
+                x = _flat(x)
             *hidden, last = layers if noise is None else _perturbed(layers, noise)
             for layer in hidden:
                 x = x.dot(layer[0])
@@ -81,6 +81,10 @@ class SharedState:
 def view(weights: np.ndarray, place: Place) -> np.ndarray:
     offset, shape = place
     return weights[offset : offset + math.prod(shape)].reshape(shape)
+
+
+def _flat(x: np.ndarray) -> np.ndarray:
+    return x.reshape(len(x), -1)
 
 
 def _side_by_side(

@@ -4,6 +4,11 @@ They are built when flowrl is installed, if there is a compiler. Whoever uses th
 they are not `missing`, and otherwise has numpy or torch do the same.
 """
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from flowrl.native._kernels import Call as Call
+
 missing: str | None = None
 """Why there are no kernels, if there are none."""
 

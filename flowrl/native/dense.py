@@ -1,87 +1,101 @@
-"""A stack of dense layers as calls of the kernels.
+"""A stack of dense layers, forward and backward, as calls of the kernels."""
 
-`parameters` are each layer's matrix, [outputs, inputs], and bias in turn. The last layer has no
-activation.
-"""
-
+import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from flowrl import native
 
-if TYPE_CHECKING:
-    from flowrl.native._kernels import Call
-
 ACTIVATIONS = ("tanh", "relu")
 _ZERO = np.zeros((), np.float32)
-_FEW_ROWS = 64  # Up to which binding the calls takes long enough to be worth keeping them.
+_KEPT_PASSES, _KEPT_ELEMENTS = 16, 1 << 17
 
 
 class Stack:
-    """Gives the outputs for rows of any number, by whatever `parameters` hold at the time."""
+    """Computes by whatever `parameters` hold at the time. Several threads may use it at once.
+
+    They are each layer's matrix, [outputs, inputs], and bias. The last layer has no activation.
+    """
 
     def __init__(self, parameters: Sequence[np.ndarray], activation: str) -> None:
-        self._parameters = parameters
-        self._activation = activation
-        self._idle: dict[int, tuple[list[Call], list[np.ndarray]]] = {}
+        self._layers = list(zip(parameters[::2], parameters[1::2], strict=True))
+        self.activation = activation
+        self._most_rows_kept = _KEPT_ELEMENTS // sum(len(bias) for _, bias in self._layers)
+        self._idle: dict[int, _Pass] = {}
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        if not (rows := len(x)):
-            return np.empty((0, len(self._parameters[-1])), np.float32)
-        # Taken out while in use, so that another thread makes its own.
-        calls, values = bound = self._idle.pop(rows, None) or self._bind(rows)
-        values[0][...] = x if x.ndim == 2 else x.reshape(rows, -1)
-        native.run(calls)
-        outputs = values[-1].copy()
-        if rows <= _FEW_ROWS:
-            self._idle[rows] = bound
+    def outputs(self, x: np.ndarray, ticket: object = None) -> np.ndarray:
+        """Given the same `ticket`, `gradients` may find the activations still there."""
+        if not len(x):
+            return np.empty((0, len(self._layers[-1][1])), np.float32)
+        work = self._borrow(len(x))
+        work.forward(x, ticket)
+        outputs = work.values[-1].copy()
+        self._give_back(work)
         return outputs
 
-    def _bind(self, rows: int) -> tuple[list["Call"], list[np.ndarray]]:
-        x = np.empty((rows, self._parameters[0].shape[1]), np.float32)
-        return forward_calls(x, self._parameters, self._activation)
+    def gradients(self, x: np.ndarray, slope: np.ndarray, ticket: object) -> list[np.ndarray]:
+        """Those of `x` and of each parameter, given that of the outputs."""
+        work = self._borrow(len(x))
+        if work.ticket is not ticket:
+            work.forward(x, ticket)
+        calls, own_slope, found = work.backward
+        own_slope[...] = slope
+        native.run(calls)
+        gradients = [gradient.copy() for gradient in found]
+        self._give_back(work)
+        return gradients
+
+    def _borrow(self, rows: int) -> "_Pass":
+        return self._idle.pop(rows, None) or _Pass(rows, self._layers, self.activation)
+
+    def _give_back(self, work: "_Pass") -> None:
+        if len(self._idle) >= _KEPT_PASSES:
+            self._idle.clear()
+        if work.rows <= self._most_rows_kept:
+            self._idle[work.rows] = work
 
 
-def forward_calls(
-    x: np.ndarray, parameters: Sequence[np.ndarray], activation: str
-) -> tuple[list["Call"], list[np.ndarray]]:
-    """The calls; and the input of each layer and the output of the last, which they fill."""
-    calls, values = [], [x]
-    for index in range(0, len(parameters), 2):
-        if index:
-            calls.append(native.bind(activation, x, x))
-        matrix, bias = parameters[index], parameters[index + 1]
-        out = np.empty((len(x), len(bias)), np.float32)
-        calls.append(native.bind("addmm", out, bias, x, matrix.T))
-        values.append(x := out)
-    return calls, values
+class _Pass:
+    """The memory and the calls for one number of rows. Binding them costs more than making them."""
 
+    def __init__(
+        self, rows: int, layers: list[tuple[np.ndarray, np.ndarray]], activation: str
+    ) -> None:
+        self.rows = rows
+        self.ticket: object = None
+        self._layers = layers
+        self._activation = activation
+        widths = [layers[0][0].shape[1], *(len(bias) for _, bias in layers)]
+        self.values = [np.empty((rows, width), np.float32) for width in widths]
+        self._calls = []
+        for (matrix, bias), x, out in zip(layers, self.values, self.values[1:], strict=False):
+            self._calls.append(native.bind("addmm", out, bias, x, matrix.T))
+            if out is not self.values[-1]:
+                self._calls.append(native.bind(activation, out, out))
 
-def backward_calls(
-    slope: np.ndarray,
-    inputs: Sequence[np.ndarray],
-    parameters: Sequence[np.ndarray],
-    activation: str,
-    of_x: bool,
-) -> tuple[list["Call"], list[np.ndarray]]:
-    """The calls; and the gradients, of x if that is wanted and of each parameter, that they fill.
+    def forward(self, x: np.ndarray, ticket: object) -> None:
+        self.values[0][...] = x
+        native.run(self._calls)
+        self.ticket = ticket
 
-    `slope` is the gradient of the outputs.
-    """
-    calls, found = [], []
-    for layer in reversed(range(len(inputs))):
-        x, matrix = inputs[layer], parameters[2 * layer]
-        of_bias, of_matrix = np.empty(len(matrix), np.float32), np.empty(matrix.shape, np.float32)
-        calls.append(native.bind("sum", of_bias, slope))
-        calls.append(native.bind("addmm", of_matrix, _ZERO, slope.T, x))
-        found += [of_bias, of_matrix]
-        if layer or of_x:
-            above, slope = slope, np.empty(x.shape, np.float32)
-            calls.append(native.bind("addmm", slope, _ZERO, above, matrix))
-        if layer and activation == "tanh":
-            calls.append(native.bind("tanh_backward", slope, slope, x))
-        elif layer:
-            calls.append(native.bind("threshold_backward", slope, slope, x, _ZERO))
-    return calls, [*found, slope][::-1] if of_x else found[::-1]
+    @functools.cached_property
+    def backward(self) -> tuple[list["native.Call"], np.ndarray, list[np.ndarray]]:
+        """The calls, where they read the outputs' gradient, and where they leave the others."""
+        first = slope = np.empty_like(self.values[-1])
+        calls, found = [], []
+        for (matrix, bias), x in zip(self._layers[::-1], self.values[-2::-1], strict=True):
+            of_x, of_matrix, of_bias = map(np.empty_like, (x, matrix, bias))
+            calls.append(native.bind("sum", of_bias, slope))
+            calls.append(native.bind("addmm", of_matrix, _ZERO, slope.T, x))
+            calls.append(native.bind("addmm", of_x, _ZERO, slope, matrix))
+            if x is not self.values[0]:
+                calls.append(self._through_activation(of_x, x))
+            found += [of_bias, of_matrix]
+            slope = of_x
+        return calls, first, [slope, *found[::-1]]
+
+    def _through_activation(self, slope: np.ndarray, activated: np.ndarray) -> "native.Call":
+        if self._activation == "tanh":
+            return native.bind("tanh_backward", slope, slope, activated)
+        return native.bind("threshold_backward", slope, slope, activated, _ZERO)

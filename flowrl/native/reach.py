@@ -1,14 +1,10 @@
 """Which of torch's work the kernels take over. Workers, which have no torch, do not import this."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import torch
 
 from flowrl import native
-
-if TYPE_CHECKING:
-    from flowrl.native._kernels import Call
 
 # The kernels' vectors hold eight floats. Where torch has no wider ones, they keep up with its BLAS.
 _ON_EQUAL_TERMS = torch.backends.cpu.get_cpu_capability() == "AVX2"
@@ -17,6 +13,6 @@ MAX_ELEMENTS = 1 << 17
 MAX_MULTIPLICATIONS = 1 << (25 if _ON_EQUAL_TERMS else 22)
 
 
-def run_beside_torch(calls: Iterable["Call"]) -> None:
+def run_beside_torch(calls: Iterable["native.Call"]) -> None:
     """On as many threads as torch has; or on one where torch's need the cores, for its products."""
     native.run(calls, torch.get_num_threads() if _ON_EQUAL_TERMS else 1)

@@ -68,15 +68,10 @@ class ActorCriticPolicy(Policy):
     def _distribution(
         self, outputs: Tensor, batch: Tensors, model: ActorCritic
     ) -> ActionDistribution:
-        parts = [outputs]
         if self.observations.mask_slice is not None:
             logits, means = outputs.tensor_split([sum(self.actions.categories)], dim=1)
-            parts = [self.masked(logits, batch[SampleBatch.OBS])]
-            parts += [means] if self.actions.num_continuous else []
-        if model.log_std is not None:
-            parts.append(model.log_std.expand(len(outputs), -1))
-        inputs = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
-        return ActionDistribution(inputs, self.actions.categories)
+            outputs = torch.cat([self.masked(logits, batch[SampleBatch.OBS]), means], dim=1)
+        return ActionDistribution(outputs, self.actions.categories, model.log_std)
 
     def total_loss(
         self, policy_loss: Tensor, value_loss: Tensor, distribution: ActionDistribution
@@ -192,5 +187,8 @@ class ActorCriticPolicy(Policy):
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """PPO's loss: nothing is gained by moving a probability ratio further than `clip` from 1."""
-    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).mean()
+    """PPO's loss: nothing is gained by moving a probability ratio further than `clip` from 1.
+
+    min(r A, clamp(r, 1 ± clip) A) is computed as min(r A, A + clip |A|), with half the operations.
+    """
+    return -(ratio * advantages).clamp(max=advantages + clip * advantages.abs()).mean()

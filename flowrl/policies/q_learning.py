@@ -2,7 +2,6 @@
 
 from typing import Literal, Self
 
-import torch
 from gymnasium.spaces import Discrete
 from pydantic import Field, model_validator
 from torch import Tensor
@@ -111,5 +110,7 @@ class QPolicy(OffPolicy):
 
 def chosen(scores: Tensor, actions: Tensor) -> Tensor:
     """`scores[row, actions[row]]` for each row."""
-    index = actions.long().reshape(-1, *[1] * (scores.dim() - 1))
-    return torch.gather(scores, 1, index.expand(-1, 1, *scores.shape[2:])).squeeze(1)
+    index = actions.long().view(-1, 1)
+    if scores.dim() == 3:
+        index = index[:, :, None].expand(-1, 1, scores.shape[2])
+    return scores.gather(1, index).squeeze(1)

@@ -22,7 +22,9 @@ def decomposition_of(function: Any, args: tuple[Any, ...]) -> Callable[..., Any]
     if native.missing or function not in _DECOMPOSITIONS:
         return None
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
-    small = all(t.is_cpu and t.dtype == torch.float32 and 0 < t.numel() <= MAX_ELEMENTS for t in tensors)
+    small = all(
+        t.is_cpu and t.dtype == torch.float32 and 0 < t.numel() <= MAX_ELEMENTS for t in tensors
+    )
     return _DECOMPOSITIONS[function] if small else None
 
 

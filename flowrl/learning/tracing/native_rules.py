@@ -6,7 +6,7 @@ A rule takes the result and the operation's arguments. It returns its calls, or 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,11 +16,7 @@ from flowrl import native
 from flowrl.learning.tracing.trace import flatten
 from flowrl.native.reach import MAX_ELEMENTS, MAX_MULTIPLICATIONS
 
-if TYPE_CHECKING:
-    from flowrl.native._kernels import Call
-
-Calls = list["Call"]
-
+Calls = list["native.Call"]
 
 
 class _Unfit(Exception):

@@ -42,7 +42,9 @@ class Program:
             step()
         operations = memory.operations(always)
         for slot, view in copies:
-            operations.append((torch.ops.aten.copy_.default, (slot, memory.tensor(view)), {}, [None]))
+            operations.append(
+                (torch.ops.aten.copy_.default, (slot, memory.tensor(view)), {}, [None])
+            )
         self._steps = steps_for(operations)
         self._inputs = {name: memory.tensor(view) for name, view in trace.inputs.items()}
         self._outputs = replace(trace.outputs, View, memory.tensor)
