@@ -4,6 +4,7 @@ The public names are listed in `__init__.pyi`, where editors and type checkers f
 is imported when it is first used, so a program that needs no torch never loads it.
 """
 
+import gc as _gc
 import importlib as _importlib
 import os as _os
 import re as _re
@@ -26,8 +27,21 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"flowrl has no {name!r}.{did_you_mean(name, _HOMES)}")
     if _HOMES[name] == __name__:
         return _importlib.import_module(f"{__name__}.{name}")
-    value = globals()[name] = getattr(_importlib.import_module(_HOMES[name]), name)
+    value = globals()[name] = getattr(_import_quickly(_HOMES[name]), name)
     return value
+
+
+def _import_quickly(module: str) -> object:
+    """A fifth of torch's import goes on looking for garbage among objects that are there to stay."""
+    if not _gc.isenabled() or _gc.get_freeze_count():  # The user has taken charge of it.
+        return _importlib.import_module(module)
+    _gc.disable()
+    try:
+        return _importlib.import_module(module)
+    finally:
+        _gc.freeze()
+        _gc.unfreeze()  # Which puts them among the oldest, unexamined.
+        _gc.enable()
 
 
 def __dir__() -> list[str]:
