@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+BUILD_INPUTS := setup.cfg setup.py constraints.txt $(wildcard flowrl/native/*.[ch])
 TEST_EXTRAS := dev,atari,envpool,mujoco,onnx,pettingzoo,plot,prometheus,ray,tensorboard,video
 
 .PHONY: demo test test-slow lint wheel benchmark returns peers
@@ -42,14 +43,14 @@ peers:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.core: setup.cfg constraints.txt | $(BIN)/python
+$(VENV)/.core: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python $(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.test: setup.cfg constraints.txt | $(BIN)/python
+$(VENV)/.test: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python $(INSTALL) --editable '.[$(TEST_EXTRAS)]'
 	@touch $@
 
-$(VENV)/.benchmark: setup.cfg constraints.txt | $(BIN)/python
+$(VENV)/.benchmark: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python $(INSTALL) --editable '.[benchmarks,mujoco,plot]'
 	@touch $@

@@ -10,8 +10,14 @@ kernels = Extension(
     depends=glob("flowrl/native/*.h"),
     # The last two let loops with comparisons and square roots be vectorized, and change no result.
     extra_compile_args=["-O3", "-g0", "-fno-trapping-math", "-fno-math-errno"],
-    libraries=["m"],
+    libraries=["m", "pthread"],
     py_limited_api=True,
     optional=True,
 )
-setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+setup(
+    ext_modules=[kernels],
+    options={
+        "bdist_wheel": {"py_limited_api": "cp311"},
+        "build_ext": {"inplace": True},  # Python started in the clone imports the clone.
+    },
+)

@@ -32,7 +32,7 @@ def __getattr__(name: str) -> object:
 
 
 def _import_quickly(module: str) -> object:
-    """A fifth of torch's import goes on looking for garbage among objects that are there to stay."""
+    """A fifth of torch's import goes on looking for garbage among objects that will stay."""
     if not _gc.isenabled() or _gc.get_freeze_count():  # The user has taken charge of it.
         return _importlib.import_module(module)
     _gc.disable()

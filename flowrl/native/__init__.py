@@ -16,6 +16,6 @@ try:
     from flowrl.native._kernels import bind as bind
     from flowrl.native._kernels import run as run
 except ModuleNotFoundError:
-    missing = "they were not built: install flowrl again, with a C compiler and Python's headers"
+    missing = "they were not built (install again, with a C compiler and Python's headers at hand)"
 except ImportError as error:
     missing = str(error)

@@ -29,7 +29,8 @@ VECTORIZED static const char *sum(const Array *operands) {
         for (Size i = 0; i < out->shape[0]; i++)
             add_up_rows(float_at(out, i, 0, 0), float_at(values, i, 0, 0), count, width, step);
     } else {
-        EACH_LINE(out) *float_at(out, i, 0, k) = sum_of_line(float_at(values, i, 0, k), count, step);
+        EACH_LINE(out)
+            *float_at(out, i, 0, k) = sum_of_line(float_at(values, i, 0, k), count, step);
     }
     return NULL;
 }

@@ -36,8 +36,9 @@ typedef struct {
 } Array;
 
 /* A signature has a word for each operand: the types that it may have, a colon, and a letter for
- * each axis. Axes with one letter have one length, a digit is a length, and a capital may be broadcast.
- * Operands before the '<' are written. `run` returns NULL, or what was wrong with the values. */
+ * each axis. Axes with one letter have one length, a digit is a length, and a capital may be
+ * broadcast. Operands before the '<' are written. `run` returns NULL, or what was wrong with the
+ * values. */
 typedef struct {
     const char *name;
     const char *signature;

@@ -1,4 +1,4 @@
-/* The kernels as Python sees them: `bind` checks arrays and holds on to them, and `run` computes. */
+/* The kernels as Python sees them: `bind` checks arrays and holds them, and `run` computes. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
@@ -121,7 +121,8 @@ static PyMethodDef functions[] = {
     {"run", run_calls, METH_VARARGS, NULL},
     {0},
 };
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernels",
+                                 .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__kernels(void) {
 #ifdef __x86_64__

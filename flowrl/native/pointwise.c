@@ -27,8 +27,8 @@ INLINE float reduced_expm1(float x, int32_t *n) {
     return r + r * r * (0.5f + r * (1 / 6.0f + r * tail));
 }
 
-INLINE float maximum_of(float a, float b) { return (a > b) | (a != a) ? a : b; }
-INLINE float minimum_of(float a, float b) { return (a < b) | (a != a) ? a : b; }
+INLINE float maximum_of(float a, float b) { return ((a > b) | (a != a)) ? a : b; }
+INLINE float minimum_of(float a, float b) { return ((a < b) | (a != a)) ? a : b; }
 
 INLINE float exp_of(float x) {
     int32_t n;
@@ -44,6 +44,7 @@ INLINE float tanh_of(float x) {
     return copysignf(grown / (grown + 2), x);
 }
 
+/* The name, the number of inputs, and the result for the inputs a, b and c. */
 #define FUNCTIONS(X) \
     X(copy, 1, a) \
     X(neg, 1, -a) \
@@ -87,7 +88,8 @@ INLINE const float *load(const Array *array, Size start, Size count, float *buff
     if (is_row_of_floats(array)) return (const float *)array->data + start;
     Size step = array->stride[LAST];
 #define CONVERT(type) \
-    for (Size i = 0; i < count; i++) buffer[i] = (float)((const type *)array->data)[start + i * step]
+    for (Size i = 0; i < count; i++) \
+        buffer[i] = (float)((const type *)array->data)[start + i * step]
     if (array->type == INDEX) {
         CONVERT(int64_t);
     } else if (array->type != FLOAT) {
@@ -106,7 +108,8 @@ INLINE void store(const Array *array, Size start, Size count, const float *value
     if (array->type == FLOAT)
         for (Size i = 0; i < count; i++) ((float *)array->data)[start + i * step] = values[i];
     else
-        for (Size i = 0; i < count; i++) ((uint8_t *)array->data)[start + i * step] = values[i] != 0;
+        for (Size i = 0; i < count; i++)
+            ((uint8_t *)array->data)[start + i * step] = values[i] != 0;
 }
 
 /* Makes the last axis long, by merging others into it, or else by swapping it for a longer one. */

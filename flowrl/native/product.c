@@ -27,7 +27,8 @@ INLINE void pack(Vector *panel, const Array *right, Span depth, Span columns) {
     const float *from = at(right, depth.start, columns.start);
     if (across == 1 && columns.length == WIDTH) {
         for (Size k = 0; k < depth.length; k++)
-            for (int v = 0; v < VECTORS; v++) panel[k * VECTORS + v] = ((Vector *)(from + k * down))[v];
+            for (int v = 0; v < VECTORS; v++)
+                panel[k * VECTORS + v] = ((Vector *)(from + k * down))[v];
         return;
     }
     for (int v = 0; v < VECTORS; v++) {
@@ -41,7 +42,8 @@ INLINE void pack(Vector *panel, const Array *right, Span depth, Span columns) {
 }
 
 /* out[row, columns] = base[row, columns] + sums */
-INLINE void store_row(const Array *out, const Array *base, Size row, Span columns, const Vector *sums) {
+INLINE void store_row(const Array *out, const Array *base, Size row, Span columns,
+                      const Vector *sums) {
     Size to_step = out->stride[COLUMN], from_step = base->stride[COLUMN];
     float *to = at(out, row, columns.start);
     const float *from = at(base, row, columns.start);
@@ -56,7 +58,8 @@ INLINE void store_row(const Array *out, const Array *base, Size row, Span column
     }
 }
 
-INLINE void multiply_tile(Tile tile, const Array *left, Span rows, Span depth, const Vector *panel) {
+INLINE void multiply_tile(Tile tile, const Array *left, Span rows, Span depth,
+                          const Vector *panel) {
     const float *starts[HEIGHT];
     Tile sums = {0};
     Size step = left->stride[COLUMN];

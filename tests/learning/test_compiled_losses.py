@@ -6,8 +6,11 @@ import torch
 from torch import distributions, nn
 from torch.nn import functional as F
 
+import flowrl as fl
+from flowrl import native
 from flowrl.learning.update import Update
 from flowrl.learning.weights import FlatWeights
+from flowrl.native.reach import run_beside_torch
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -217,11 +220,17 @@ EXPRESSIONS = [
     lambda x, b: F.huber_loss(b["obs"], x, reduction="none", delta=0.3),
     lambda x, b: F.smooth_l1_loss(x, b["obs"], reduction="none", beta=0.3),
     lambda x, b: torch.cat([x, x[:0], b["pixels"][:, 0, 0, :4]]),
+    lambda x, b: x * ((x > 0) & ~b["ended"][:, None] | (x < -1)) + (2 + x * x).reciprocal(),
+    lambda x, b: (
+        x * (b["actions"] & 1 | ~b["actions"])[:, None] * (b["actions"] + 2**40 != 2**40)[0]
+    ),
+    lambda x, b: x.view(-1, 2, 2).gather(1, b["ended"].long()[:, None, None].expand(-1, 3, 2)),
+    lambda x, b: x.clone().clamp_(max=0.2).mul_(x[0]) + x.clamp(0.3, -0.3) + x.floor() + x.ceil(),
     lambda x, b: torch.where(x > 0, x.relu().sqrt(), torch.full_like(x, 3).mul_(x)),
 ]
 
 
-@pytest.mark.parametrize("count", [6, 1100], ids=["numpy", "torch"])
+@pytest.mark.parametrize("count", [6, 1100], ids=["few", "many"])
 @pytest.mark.parametrize("expression", EXPRESSIONS, ids=range(len(EXPRESSIONS)))
 def test_values_and_gradients_are_the_same(mlp, expression, count):
     def evaluate(compile):
@@ -239,6 +248,19 @@ def test_values_and_gradients_are_the_same(mlp, expression, count):
     (gradient, outputs), (plain_gradient, plain_outputs) = evaluate(True), evaluate(False)
     np.testing.assert_allclose(outputs["value"], plain_outputs["value"], rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(gradient, plain_gradient, atol=1e-4 * abs(plain_gradient).max())
+
+
+@pytest.mark.skipif(bool(native.missing), reason="The C kernels are missing.")
+@pytest.mark.parametrize(
+    ("name", "env"), [("PPO", "CartPole-v1"), ("PPO", "Pendulum-v1"), ("SimpleQ", "CartPole-v1")]
+)
+def test_a_built_in_loss_is_one_call_into_c(name, env):
+    with fl.WorkerSet(
+        env, getattr(fl, f"{name}Policy"), policy_config={"compile": True}
+    ) as workers:
+        fl.train_one_step(workers, fl.synchronous_parallel_sample(workers).rows(np.arange(32)))
+        (program,) = workers.get_policy().updates[0].evaluator.tracer._programs.values()
+    assert [step.func for step in program._steps] == [run_beside_torch]
 
 
 @pytest.mark.parametrize("action", [3, -1])

@@ -21,6 +21,21 @@ def slow_parts(inputs, categories, continuous):
 
 
 @pytest.mark.parametrize(("categories", "continuous"), [([4], 0), ([2, 3], 0), ([], 2), ([3], 2)])
+def test_deviations_given_apart_are_those_of_every_row(categories, continuous):
+    rest, log_std = normal(9, sum(categories) + continuous, seed=0), normal(continuous, seed=1)
+    joined = ActionDistribution(torch.cat([rest, log_std.expand(9, -1)], dim=1), categories)
+    apart = ActionDistribution(rest, categories, log_std if continuous else None)
+    other = ActionDistribution(normal(*joined.inputs.shape, seed=2), categories)
+    actions = torch.ones(9, len(categories) + continuous)
+    torch.testing.assert_close(
+        *(
+            (p.inputs, p.log_prob(actions), p.entropy(), p.kl(other), other.kl(p))
+            for p in (apart, joined)
+        )
+    )
+
+
+@pytest.mark.parametrize(("categories", "continuous"), [([4], 0), ([2, 3], 0), ([], 2), ([3], 2)])
 def test_log_probability_entropy_and_kl(categories, continuous):
     inputs = [normal(9, sum(categories) + 2 * continuous, seed=seed) for seed in range(2)]
     p, q = (ActionDistribution(rows, categories) for rows in inputs)

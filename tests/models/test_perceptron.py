@@ -1,4 +1,5 @@
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -38,6 +39,35 @@ def test_outputs_and_gradients_are_those_of_torch(activation, sizes, twice):
     torch.testing.assert_close(results(perceptron), results(by_torch))
     with torch.no_grad():
         torch.testing.assert_close(*(f(x, parameters, activation) for f in (perceptron, by_torch)))
+
+
+def test_passes_that_overlap_keep_their_own_activations():
+    x, *parameters = everything = tensors(8, 4, 16, 2)
+
+    def gradients(function):
+        loss = (function(x, parameters, "tanh") * function(2 * x, parameters, "tanh")).sum()
+        first = torch.autograd.grad(loss, everything, retain_graph=True)
+        function(3 * x, parameters, "tanh")
+        return first, torch.autograd.grad(loss, everything)
+
+    torch.testing.assert_close(gradients(perceptron), gradients(by_torch))
+
+
+def test_it_follows_parameters_that_change_or_move():
+    x, *parameters = tensors(8, 4, 16, 2)
+    perceptron(x, parameters, "relu")
+    parameters[0].data.mul_(2)
+    torch.testing.assert_close(*(f(x, parameters, "relu") for f in (perceptron, by_torch)))
+    parameters[2].data = parameters[2].data + 1
+    torch.testing.assert_close(*(f(x, parameters, "relu") for f in (perceptron, by_torch)))
+
+
+def test_threads_may_share_it():
+    x, *parameters = tensors(64, 4, 256, 256, 2)
+    inputs = [scale * x.detach() for scale in range(60)]
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda rows: perceptron(rows, parameters, "tanh"), inputs))
+    assert all(map(torch.equal, found, [perceptron(rows, parameters, "tanh") for rows in inputs]))
 
 
 def test_it_stands_back_from_large_jobs_other_types_and_transforms():

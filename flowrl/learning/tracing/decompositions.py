@@ -82,6 +82,11 @@ def _smooth_l1_backward(
     return _huber_backward(grad / beta, value, target, reduction, beta)
 
 
+def _softmax(logits: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    odds = (logits - logits.amax(dim, keepdim=True)).exp()
+    return odds / odds.sum(dim, keepdim=True)
+
+
 def _log_softmax(logits: Tensor, dim: int, half_to_float: bool) -> Tensor:
     shifted = logits - logits.amax(dim, keepdim=True)
     return shifted - shifted.exp().sum(dim, keepdim=True).log()
@@ -104,6 +109,7 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.huber_loss_backward.default: _huber_backward,
     aten.smooth_l1_loss.default: _smooth_l1,
     aten.smooth_l1_loss_backward.default: _smooth_l1_backward,
+    aten._softmax.default: _softmax,
     aten._log_softmax.default: _log_softmax,
     aten._log_softmax_backward_data.default: _log_softmax_backward,
     aten.max.dim: _max,

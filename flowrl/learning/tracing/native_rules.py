@@ -164,6 +164,7 @@ _RULES: dict[str, Callable[..., Calls]] = {
     "copy": lambda out, _, value, *non_blocking: _copy(out, value),
     "rsub": _reversed_subtract,
     "pow": _power,
+    "square": lambda out, value: _power(out, value, 2),
     "clamp": _clamp,
     "masked_fill": lambda out, value, mask, filler: _pointwise("where", out, mask, filler, value),
     "cat": _concatenate,

@@ -4,10 +4,12 @@ Whether an evaluation is replayed depends only on the saved state. A new process
 throws that evaluation away and replays it, so it computes the same bits as the old one would.
 """
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from flowrl import native
 from flowrl.errors import FlowWarning
 from flowrl.learning.columns import Columns, Minibatch
 from flowrl.learning.objective import Objective
@@ -113,6 +115,8 @@ class Tracer:
             return outputs
         recorder.undo()
         if not program:
+            if native.missing and self._objective.gradient.is_cpu:
+                _warn_once_of_missing_kernels()
             self._programs[shape] = Program(recorder.trace, self._objective.slots, self._scratch)
         return self._programs[shape]
 
@@ -161,6 +165,16 @@ class Tracer:
         self._digest = state["digest"]
         self._resumed = bool(self._waiting or self._compiled)
         self._forget()
+
+
+@functools.cache
+def _warn_once_of_missing_kernels() -> None:
+    warnings.warn(
+        f"flowrl's C kernels are missing, because {native.missing}. Training goes on without "
+        "them, which is slower; compile=False turns this warning off.",
+        FlowWarning,
+        stacklevel=2,
+    )
 
 
 def layout_of(columns: Columns, whole: bool) -> Shape:
