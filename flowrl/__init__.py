@@ -8,6 +8,7 @@ import gc as _gc
 import importlib as _importlib
 import os as _os
 import re as _re
+import sys as _sys
 
 __version__ = "0.1.0"
 
@@ -33,14 +34,15 @@ def __getattr__(name: str) -> object:
 
 def _import_quickly(module: str) -> object:
     """A fifth of torch's import goes on looking for garbage among objects that will stay."""
-    if not _gc.isenabled() or _gc.get_freeze_count():  # The user has taken charge of it.
+    if "torch" in _sys.modules or module in _sys.modules or not _gc.isenabled():
         return _importlib.import_module(module)
     _gc.disable()
     try:
         return _importlib.import_module(module)
     finally:
-        _gc.freeze()
-        _gc.unfreeze()  # Which puts them among the oldest, unexamined.
+        if "torch" in _sys.modules and not _gc.get_freeze_count():
+            _gc.freeze()
+            _gc.unfreeze()  # Which puts them among the oldest, unexamined.
         _gc.enable()
 
 

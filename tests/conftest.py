@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,9 @@ import numpy as np
 import pytest
 
 RAY_NODE = {"num_cpus": 8, "object_store_memory": 200 * 1024 * 1024}
+
+# A shell starts a background job with Ctrl-C ignored, and the tests that press it would hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

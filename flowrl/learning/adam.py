@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from flowrl import native
 from flowrl.errors import CheckpointError, ConfigError
 from flowrl.learning.weights import FlatWeights
-from flowrl.native.reach import run_beside_torch
+from flowrl.native.with_torch import run_beside_torch
 
 # The moments of a weight that gets no gradient decay into denormal numbers and stay there, which
 # slows arithmetic many times over. This often, those on their way are set to zero.
@@ -54,6 +54,7 @@ class FlatAdam:
             self._calls = tuple(
                 native.bind("adam", *map(Tensor.numpy, (span, mean, square, slope)), self._settings)
                 for span, slope, mean, square in zip(*self._operands[:4], strict=True)
+                if len(span)
             )
         # A forward pass writes running statistics, which a refused step has to take back.
         self._buffers = weights.data[sum(p.numel() for p in weights.module.parameters()) :]
@@ -63,6 +64,7 @@ class FlatAdam:
 
     def begin(self) -> None:
         """Call before the forward pass of the first of a series of steps."""
+        self._weights.require_unmoved()
         self._healthy = True
         if self._has_buffers:
             self._good_buffers.copy_(self._buffers)

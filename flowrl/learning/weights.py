@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from flowrl import native
 from flowrl.errors import ConfigError, DataError, did_you_mean
 from flowrl.learning.devices import resolve_device
-from flowrl.native.reach import run_beside_torch
+from flowrl.native.with_torch import run_beside_torch
 
 
 class FlatWeights:
@@ -52,6 +52,7 @@ class FlatWeights:
 
     def _adopt(self, data: Tensor) -> None:
         self.data = data
+        self._address = data.data_ptr()
         self._array = data.numpy() if data.is_cpu else None
         self.lock = threading.Lock()
         self.version = 0
@@ -68,14 +69,24 @@ class FlatWeights:
                 f"These weights have shape {flat.shape}, but the model has {self.size} numbers."
             )
 
+    def require_unmoved(self) -> None:
+        """Arrays and kernels that view the weights would be left pointing at freed memory."""
+        if self.data.data_ptr() != self._address:
+            raise ConfigError(
+                "The model's weights were moved, as `share_memory()` does, after its policy was "
+                "built. Use a copy of the model for that."
+            )
+
     def numpy(self) -> np.ndarray:
         """A copy of the flat weights."""
+        self.require_unmoved()
         with self.lock:
             return self.data.cpu().numpy() if self._array is None else self._array.copy()
 
     def load(self, flat: np.ndarray) -> None:
         """Overwrite the weights with a flat array of the same layout."""
         self._check_size(flat)
+        self.require_unmoved()
         with self.lock:
             self.version += 1
             if self._array is not None:
@@ -111,7 +122,7 @@ class FlatWeights:
             raise DataError(f"Cannot blend {other.size} weights into {self.size}.")
         with self.lock:
             self.version += 1
-            if tau == 1:
+            if tau == 1 or not self.size:
                 self.data.copy_(other.data)
             elif self._array is None or other._array is None or native.missing:
                 self.data.lerp_(other.data, tau)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
@@ -23,17 +23,17 @@ class ActionDistribution:
         self, inputs: Tensor, categories: Sequence[int], log_std: Tensor | None = None
     ) -> None:
         self.categories = categories
-        rest = inputs.shape[1] - sum(categories)
-        widths = [
-            *categories,
-            *([] if not rest else [rest // 2] * 2 if log_std is None else [rest]),
-        ]
+        widths, rest = list(categories), inputs.shape[1] - sum(categories)
+        if log_std is not None:
+            widths += [rest]
+        elif rest:
+            widths += [rest // 2, rest // 2]
         self._parts = list(inputs.split(widths, dim=1)) if len(widths) > 1 else [inputs]
         self._parts += [] if log_std is None else [log_std]
         self.log_probabilities = [part.log_softmax(1) for part in self._parts[: len(categories)]]
         self.gaussian = self._parts[len(categories) :]
 
-    @property
+    @cached_property
     def inputs(self) -> Tensor:
         return torch.cat([part.expand(len(self._parts[0]), -1) for part in self._parts], dim=1)
 
@@ -53,7 +53,7 @@ class ActionDistribution:
         terms = [-(log_p.exp() * log_p).sum(1) for log_p in self.log_probabilities]
         if self.gaussian:
             mean, log_std = self.gaussian
-            terms.append((log_std + (0.5 + _HALF_LOG_TAU)).sum(-1).expand(len(mean)))
+            terms.append((log_std + (0.5 + _HALF_LOG_TAU)).sum(-1).expand(len(mean)).contiguous())
         return reduce(torch.add, terms)
 
     def kl(self, other: "ActionDistribution") -> Tensor:

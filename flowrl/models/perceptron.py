@@ -13,7 +13,7 @@ from torch.nn import functional
 from flowrl import native
 from flowrl.native import dense
 
-_MAX_MULTIPLICATIONS = 1 << 22  # Beyond this torch's graph pays, by leaving out unwanted gradients.
+_SMALL_JOB = 1 << 22  # In multiplications. Beyond, torch's graph pays: it skips unwanted gradients.
 _KEPT_STACKS = 32
 _stacks: dict[tuple[Any, ...], dense.Stack] = {}
 
@@ -28,7 +28,7 @@ def suits(x: Tensor, parameters: Sequence[Tensor], activation: str) -> bool:
         and x.dtype == parameters[0].dtype == torch.float32
         and x.shape[1:] == parameters[0].shape[1:]
         and not _is_traced()
-        and 0 < x.shape[0] * sum(map(Tensor.numel, parameters)) <= _MAX_MULTIPLICATIONS
+        and 0 < x.shape[0] * sum(map(Tensor.numel, parameters)) <= _SMALL_JOB
     )
 
 
@@ -42,7 +42,7 @@ def perceptron(x: Tensor, parameters: Sequence[Tensor], activation: str) -> Tens
 
 def _stack_over(parameters: Sequence[Tensor], activation: str) -> dense.Stack:
     """A kept stack keeps its parameters' memory, so no others can come to have its addresses."""
-    key = activation, *map(Tensor.data_ptr, parameters)
+    key = activation, *[(p.data_ptr(), p.shape, p.stride()) for p in parameters]
     if (stack := _stacks.get(key)) is None:
         if len(_stacks) >= _KEPT_STACKS:
             _stacks.clear()

@@ -5,9 +5,19 @@
     for (Size i = 0; i < (array)->shape[0]; i++) \
         for (Size k = 0; k < (array)->shape[2]; k++)
 
+enum { FEW_ROWS = 32, WIDTH = 256 };
 static const char OUT_OF_RANGE[] = "an index is out of range";
 
-INLINE void add_up_rows(float *sums, const float *rows, Size count, Size width, Size step) {
+/* By halves, so that the rounding error grows only with the logarithm of `count`. */
+VECTORIZED static void add_up_rows(float *sums, const float *rows, Size count, Size width,
+                                   Size step) {
+    if (count > FEW_ROWS) {
+        float rest[WIDTH];
+        add_up_rows(sums, rows, count / 2, width, step);
+        add_up_rows(rest, rows + count / 2 * step, count - count / 2, width, step);
+        for (Size k = 0; k < width; k++) sums[k] += rest[k];
+        return;
+    }
     for (Size k = 0; k < width; k++) sums[k] = rows[k];
     for (Size j = 1; j < count; j++)
         INDEPENDENT for (Size k = 0; k < width; k++) sums[k] += rows[j * step + k];
@@ -27,7 +37,9 @@ VECTORIZED static const char *sum(const Array *operands) {
     Size count = values->shape[1], width = values->shape[2], step = values->stride[1];
     if (width >= LANES && values->stride[2] == 1 && out->stride[2] == 1) {
         for (Size i = 0; i < out->shape[0]; i++)
-            add_up_rows(float_at(out, i, 0, 0), float_at(values, i, 0, 0), count, width, step);
+            EACH_SPAN(columns, width, WIDTH)
+                add_up_rows(float_at(out, i, 0, columns.start),
+                            float_at(values, i, 0, columns.start), count, columns.length, step);
     } else {
         EACH_LINE(out)
             *float_at(out, i, 0, k) = sum_of_line(float_at(values, i, 0, k), count, step);

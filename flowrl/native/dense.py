@@ -46,6 +46,9 @@ class Stack:
         self._give_back(work)
         return gradients
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_idle": {}}
+
     def _borrow(self, rows: int) -> "_Pass":
         return self._idle.pop(rows, None) or _Pass(rows, self._layers, self.activation)
 
@@ -75,6 +78,8 @@ class _Pass:
                 self._calls.append(native.bind(activation, out, out))
 
     def forward(self, x: np.ndarray, ticket: object) -> None:
+        if x.shape != self.values[0].shape:
+            raise ValueError(f"The network takes {self.values[0].shape}, not {x.shape}.")
         self.values[0][...] = x
         native.run(self._calls)
         self.ticket = ticket

@@ -60,6 +60,14 @@ const char *make_call(const Call *call, int threads);
 
 static inline Size lesser(Size a, Size b) { return a < b ? a : b; }
 
+typedef struct {
+    Size start, length;
+} Span;
+
+/* Cuts `total` into spans of `most`, and a shorter one. */
+#define EACH_SPAN(span, total, most) \
+    for (Span span = {0}; (span.length = lesser(most, total - span.start)) > 0; span.start += most)
+
 INLINE Size offset(const Array *array, Size i, Size j, Size k) {
     return i * array->stride[0] + j * array->stride[1] + k * array->stride[2];
 }

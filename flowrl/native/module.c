@@ -42,11 +42,11 @@ static bool fit(Array *array, const Py_buffer *buffer, const char *word, Size *l
         Size stride = length == 1 ? 0 : buffer->strides[own];
         bool may_broadcast = letters[axis] >= 'A' && letters[axis] <= 'Z';
         char letter = array->letters[axis] = letters[axis] + (may_broadcast ? 'a' - 'A' : 0);
-        Size fixed = letter - '0', *wanted = letter <= '9' ? &fixed : &lengths[letter - 'a'];
-        if (!*wanted) *wanted = length;
-        if ((length != *wanted && !(may_broadcast && length == 1)) || stride % buffer->itemsize)
-            return false;
-        array->shape[axis] = *wanted;
+        if (letter >= 'a' && !lengths[letter - 'a']) lengths[letter - 'a'] = length;
+        Size wanted = letter >= 'a' ? lengths[letter - 'a'] : letter - '0';
+        if (length != wanted && !(may_broadcast && length == 1)) return false;
+        if (stride % buffer->itemsize) return false;
+        array->shape[axis] = wanted;
         array->stride[axis] = stride / buffer->itemsize;
     }
     return true;
@@ -84,7 +84,8 @@ static PyObject *bind_call(PyObject *module, PyObject *const *args, Py_ssize_t c
     if (!kernel) return NULL;
     Bound *bound = PyMem_Malloc(sizeof(Bound));
     if (!bound) return PyErr_NoMemory();
-    bound->call.kernel = kernel, bound->call.count = 0;
+    bound->call.kernel = kernel;
+    bound->call.count = 0;
     PyObject *capsule = PyCapsule_New(bound, CALL, free_bound);
     if (!capsule)
         PyMem_Free(bound);

@@ -9,14 +9,6 @@ enum { FEW = 4 }; /* Rows or columns up to which a tile would be mostly empty. *
 
 typedef Vector Tile[HEIGHT][VECTORS];
 
-typedef struct {
-    Size start, length;
-} Span;
-
-/* Cuts `total` into spans of `most`, and a shorter one. */
-#define EACH_SPAN(span, total, most) \
-    for (Span span = {0}; (span.length = lesser(most, total - span.start)) > 0; span.start += most)
-
 INLINE float *at(const Array *matrix, Size row, Size column) {
     return float_at(matrix, 0, row, column);
 }

@@ -40,16 +40,18 @@ static const char *make(const Call *call) { return call->kernel->run(call->opera
 
 static void *help(void *own) {
     Desk *desk = own;
-    for (double last = now(); now() - last < PATIENCE_S || !moves(desk, IDLE, NO_HELPER);) {
+    double last_busy = now();
+    while (true) {
         if (moves(desk, OFFERED, TAKEN)) {
             desk->fault = make(&desk->part);
             desk->state = IDLE;
-            last = now();
+            last_busy = now();
+        } else if (now() - last_busy > PATIENCE_S && moves(desk, IDLE, NO_HELPER)) {
+            return NULL;
         } else {
             sched_yield();
         }
     }
-    return NULL;
 }
 
 /* If no helper comes, as in the child of a fork, the caller just goes on taking its parts back. */

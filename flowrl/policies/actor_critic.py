@@ -191,4 +191,4 @@ def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
 
     min(r A, clamp(r, 1 ± clip) A) is computed as min(r A, A + clip |A|), with half the operations.
     """
-    return -(ratio * advantages).clamp(max=advantages + clip * advantages.abs()).mean()
+    return -(ratio * advantages).clamp(max=advantages + (clip * advantages).abs()).mean()

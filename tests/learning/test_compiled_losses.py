@@ -10,7 +10,7 @@ import flowrl as fl
 from flowrl import native
 from flowrl.learning.update import Update
 from flowrl.learning.weights import FlatWeights
-from flowrl.native.reach import run_beside_torch
+from flowrl.native.with_torch import run_beside_torch
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -199,8 +199,17 @@ def in_place_on_views(x, b):
     return y.masked_fill_(y > 1, 0.5).t()
 
 
+def shifted_over_itself(x, b):
+    y = b["obs"].clone()
+    y[:-1, 1:] = y[1:, :-1]
+    y[1:, 0] += y[:-1, 0]
+    return x * y
+
+
 EXPRESSIONS = [
     in_place_on_views,
+    shifted_over_itself,
+    lambda x, b: x + (x == 1j),
     lambda x, b: torch.add(x, x.t()[:1].t(), alpha=3) + torch.rsub(x, 2, alpha=2) - 1 / (2 + x * x),
     lambda x, b: x**3 + x**2 + x**1 + 2**x + x.abs().add(1).pow(-0.5),
     lambda x, b: x * b["actions"][:, None] + (b["actions"] / 2 + b["actions"] // 2)[:, None],

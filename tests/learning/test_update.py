@@ -40,6 +40,14 @@ def test_equal_to_torchs_adam_and_clipping(regression, mlp, rows, compile, grad_
     assert update.num_updates == update.weights.version == 12
 
 
+def test_weights_that_torch_has_moved_are_refused(regression, rows):
+    update = regression()
+    update.weights.module.share_memory()
+    for use in (lambda: update.step(rows()), update.weights.numpy):
+        with pytest.raises(ConfigError, match="share_memory"):
+            use()
+
+
 @both_paths
 def test_minibatches_are_steps_in_turn(regression, rows, compile):
     batch, cuts = rows(6), [np.array([4, 0, 2]), np.array([1, 5]), np.array([3])]

@@ -26,6 +26,7 @@ def test_deviations_given_apart_are_those_of_every_row(categories, continuous):
     joined = ActionDistribution(torch.cat([rest, log_std.expand(9, -1)], dim=1), categories)
     apart = ActionDistribution(rest, categories, log_std if continuous else None)
     other = ActionDistribution(normal(*joined.inputs.shape, seed=2), categories)
+    assert apart.entropy().is_contiguous()  # A loss may write to it.
     actions = torch.ones(9, len(categories) + continuous)
     torch.testing.assert_close(
         *(

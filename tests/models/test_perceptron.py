@@ -58,6 +58,8 @@ def test_it_follows_parameters_that_change_or_move():
     perceptron(x, parameters, "relu")
     parameters[0].data.mul_(2)
     torch.testing.assert_close(*(f(x, parameters, "relu") for f in (perceptron, by_torch)))
+    parameters[2].data, parameters[3].data = parameters[2].data[:1], parameters[3].data[:1]
+    torch.testing.assert_close(*(f(x, parameters, "relu") for f in (perceptron, by_torch)))
     parameters[2].data = parameters[2].data + 1
     torch.testing.assert_close(*(f(x, parameters, "relu") for f in (perceptron, by_torch)))
 

@@ -117,6 +117,12 @@ def test_reducing_and_indexing_along_an_axis(before, length, after, seed):
     assert_array_equal(places, values.argmax(1, keepdims=True))
 
 
+@pytest.mark.parametrize("width", [1, 8, 300])
+def test_long_sums_keep_their_precision(width):
+    tenths = np.full((15_000, width), 0.1, np.float32)
+    assert_allclose(call("sum", floats(width), tenths), 1500, rtol=1e-6)
+
+
 @pytest.mark.parametrize("kernel", ["gather", "scatter_add"])
 @pytest.mark.parametrize("index", [-1, 3, 2**40])
 def test_an_index_out_of_range_raises(kernel, index):

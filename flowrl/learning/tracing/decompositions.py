@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from flowrl import native
-from flowrl.native.reach import MAX_ELEMENTS
+from flowrl.native.with_torch import MAX_ELEMENTS
 
 aten = torch.ops.aten
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from flowrl.learning.tracing.native_rules import native_calls
 from flowrl.learning.tracing.trace import ASSERT_TRUE, flatten
-from flowrl.native.reach import run_beside_torch
+from flowrl.native.with_torch import run_beside_torch
 
 aten = torch.ops.aten
 

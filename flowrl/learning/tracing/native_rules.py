@@ -1,6 +1,7 @@
 """Aten operations as calls of the C kernels, for the shapes and types that those take.
 
 A rule takes the result and the operation's arguments. It returns its calls, or raises `_Unfit`.
+Keywords under `**_` say only how the result is stored, which the result itself shows.
 """
 
 import math
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from flowrl import native
 from flowrl.learning.tracing.trace import flatten
-from flowrl.native.reach import MAX_ELEMENTS, MAX_MULTIPLICATIONS
+from flowrl.native.with_torch import MAX_ELEMENTS, MAX_MULTIPLICATIONS
 
 Calls = list["native.Call"]
 
@@ -27,17 +28,25 @@ def native_calls(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: list[Tensor | None]
 ) -> Calls | None:
     name = function.overloadpacket.__name__
-    if name.endswith("_") and name[:-1] in _SAFE_IN_PLACE:
+    in_place = name.endswith("_") and name[:-1] in _SAFE_IN_PLACE
+    if in_place:
         name, results = name[:-1], [args[0]]
     if native.missing or name not in _RULES or len(results) != 1 or results[0] is None:
         return None
     tensors = [t for t in flatten([args, list(kwargs.values()), results]) if isinstance(t, Tensor)]
     if not all(t.is_cpu and t.dtype in _TYPES and t.numel() <= MAX_ELEMENTS for t in tensors):
         return None
+    if in_place and any(_overlaps_in_part(args[0], tensor) for tensor in tensors):
+        return None
     try:
         return _RULES[name](results[0], *args, **kwargs)
     except _Unfit:
         return None
+
+
+def _overlaps_in_part(out: Tensor, value: Tensor) -> bool:
+    """Whether it may, so that the result would depend on the order of the elements."""
+    return not value.is_set_to(out) and np.may_share_memory(out.numpy(), value.numpy())
 
 
 def _require(condition: object) -> None:
@@ -46,6 +55,7 @@ def _require(condition: object) -> None:
 
 
 def _call(kernel: str, *operands: Tensor | float) -> Calls:
+    _require(not any(isinstance(operand, complex) for operand in operands))
     with np.errstate(over="ignore"):
         arrays = [x.numpy() if isinstance(x, Tensor) else np.array(x, np.float32) for x in operands]
     try:
@@ -62,7 +72,7 @@ def _pointwise(kernel: str, out: Tensor, *values: Any, **options: Any) -> Calls:
     return _call(kernel, out, *values)
 
 
-def _copy(out: Tensor, value: Tensor | float, **layout: Any) -> Calls:
+def _copy(out: Tensor, value: Tensor | float, **_: Any) -> Calls:
     return _pointwise("copy", out, value)
 
 
@@ -114,14 +124,14 @@ def _adjacent(value: Tensor, dim: int | Sequence[int] | None) -> range:
 
 
 def _reduce(
-    kernel: str, out: Tensor, value: Tensor, dim: Any = None, keepdim: bool = False, **dtype: Any
+    kernel: str, out: Tensor, value: Tensor, dim: Any = None, keepdim: bool = False, **_: Any
 ) -> Calls:
     lines = _around(value, _adjacent(value, dim))
     return _call(kernel, _view(out, len(lines), 1, -1), lines)
 
 
-def _mean(out: Tensor, value: Tensor, *args: Any, **options: Any) -> Calls:
-    total = _reduce("sum", out, value, *args, **options)
+def _mean(out: Tensor, value: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Calls:
+    total = _reduce("sum", out, value, dim)
     return total + _pointwise("div", out, out, value.numel() // out.numel())
 
 
@@ -133,7 +143,7 @@ def _indexed(kernel: str, out: Tensor, value: Tensor, dim: int, index: Tensor) -
     return _call(kernel, *(_around(tensor, axes) for tensor in tensors))
 
 
-def _gather(out: Tensor, value: Tensor, dim: int, index: Tensor, **sparse: Any) -> Calls:
+def _gather(out: Tensor, value: Tensor, dim: int, index: Tensor, **_: Any) -> Calls:
     return _indexed("gather", out, value, dim, index)
 
 

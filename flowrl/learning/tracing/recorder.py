@@ -214,7 +214,8 @@ def _is_plain(tensor: Tensor) -> bool:
     return (
         type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
         and tensor.layout is torch.strided
-        and not (tensor.is_complex() or tensor.is_nested or tensor._is_zerotensor())
+        and not (tensor.is_complex() or tensor.is_neg() or tensor.is_nested)
+        and not tensor._is_zerotensor()
     )
 
 
