@@ -98,9 +98,9 @@ from flowrl.reporting.loggers import JSONLogger as JSONLogger
 from flowrl.reporting.loggers import TensorBoardLogger as TensorBoardLogger
 from flowrl.reporting.plots import plot as plot
 from flowrl.reporting.prometheus import PrometheusLogger as PrometheusLogger
+from flowrl.workers.callbacks import Callbacks as Callbacks
 from flowrl.workers.counters import STEPS_SAMPLED_COUNTER as STEPS_SAMPLED_COUNTER
 from flowrl.workers.counters import STEPS_TRAINED_COUNTER as STEPS_TRAINED_COUNTER
-from flowrl.workers.episodes import Callbacks as Callbacks
 from flowrl.workers.policy_specs import PolicySpec as PolicySpec
 from flowrl.workers.worker_set import WorkerSet as WorkerSet
 

@@ -2,8 +2,9 @@
 
 import difflib
 import importlib
+import math
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from types import ModuleType
 
 
@@ -54,6 +55,12 @@ def require_count(name: str, value: object, minimum: int = 1) -> int:
             f"{name} must be a whole number of at least {minimum}, not {value!r}."
         )
     return int(value)
+
+
+def require_amount(argument: str, value: object) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise PlanArgumentError(f"{argument} must be a number of at least 0, not {value!r}.")
+    return float(value)
 
 
 def import_extra(module: str, *, package: str, needed_for: str) -> ModuleType:

@@ -139,15 +139,15 @@ def _explain(root: type[Settings], problem: Mapping[str, Any]) -> str:
 def _nearest(root: type[Settings], path: str) -> str:
     """Siblings come first; failing those, the same name at another depth."""
     parent, _, name = path.rpartition(".")
-    paths = list(_paths(root))
+    paths = list(setting_paths(root))
     siblings = [known.rpartition(".")[2] for known in paths if known.rpartition(".")[0] == parent]
     elsewhere = [known for known in paths if known.rpartition(".")[2] == name]
     return f" Did you mean {elsewhere[0]!r}?" if elsewhere else did_you_mean(name, siblings)
 
 
-def _paths(settings: type[Settings]) -> Iterator[str]:
+def setting_paths(settings: type[Settings]) -> Iterator[str]:
     for name, field in settings.model_fields.items():
         yield name
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Settings):
-                yield from (f"{name}.{inner}" for inner in _paths(kind))
+                yield from (f"{name}.{inner}" for inner in setting_paths(kind))

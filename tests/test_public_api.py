@@ -12,6 +12,9 @@ from pathlib import Path
 
 import flowrl
 import flowrl.testing
+from flowrl.algorithms.alphazero.player import SearchPlayer
+from flowrl.policies.player import Player
+from flowrl.workers.episodes import Episode
 
 RECORD = Path(__file__).with_name("public_api.txt")
 MEMBER = re.compile(r"flowrl\.(?:testing\.)?[A-Z]\w*\.(\w+)")
@@ -62,6 +65,33 @@ def test_names_and_signatures_are_as_recorded():
     recorded, present = set(RECORD.read_text().splitlines()), public_api()
     assert recorded - set(present) == set()
     assert [line for line in present if not MEMBER.match(line) and line not in recorded] == []
+
+
+def test_what_users_are_handed_but_never_import():
+    assert [signature_of(f) for f in (Player.compute_action, Player.initial_state)] == [
+        "(obs, explore=False, *, state=None, episode_start=False)",
+        "()",
+    ]
+    assert [signature_of(f) for f in (SearchPlayer.compute_action, SearchPlayer.search)] == [
+        "(obs, explore=False, *, env=None, **options)",
+        "(obs, env, explore=False, *, return_so_far=None)",
+    ]
+
+
+def test_the_attributes_that_the_manual_names():
+    with flowrl.PPO("CartPole-v1") as algorithm:
+        policy = algorithm.get_policy()
+        promised = {
+            "config plan workers": algorithm,
+            "seed": algorithm.workers,
+            "model config observations actions": policy,
+            "policy": Player(policy),
+            "inqueue outqueue": flowrl.LearnerThread(algorithm.workers),
+            "episode_id env_index length total_reward custom_metrics user_data last_obs "
+            "last_action last_reward last_info": Episode(0, 0),
+        }
+        for names, owner in promised.items():
+            assert [name for name in names.split() if not hasattr(owner, name)] == []
 
 
 def test_streams_load_neither_torch_nor_gymnasium():

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from flowrl.algorithms.config import AlgorithmConfig, MinibatchConfig
 from flowrl.algorithms.rllib_names import translate
-from flowrl.algorithms.run import Logger, Run, evaluation_result
+from flowrl.algorithms.run import Logger, Run
 from flowrl.algorithms.saved import Saved, algorithm_state, make_player, read_saved
 from flowrl.algorithms.stopping import Stop
 from flowrl.checkpoint.store import Directory, write_checkpoint
@@ -25,7 +25,7 @@ from flowrl.policies.policy import Policy
 from flowrl.replay.actor import ReplayActor
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.settings import Settings, overlay
-from flowrl.workers.evaluation import check_overrides, play_episodes
+from flowrl.workers.evaluation import check_overrides, evaluation_result, play_episodes
 from flowrl.workers.policy_specs import as_spec
 from flowrl.workers.room import require_room_for_batch
 from flowrl.workers.worker_set import WorkerSet

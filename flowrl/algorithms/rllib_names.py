@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from flowrl.errors import ConfigError, FlowWarning
-from flowrl.settings import Settings
+from flowrl.ops.results import OLDER_NAMES
+from flowrl.settings import Settings, setting_paths
 
 _REPLAY = "replay_buffer_config."
 
@@ -20,12 +21,7 @@ RENAMED = {
     "minibatch_size": "sgd_minibatch_size",
     "num_epochs": "num_sgd_iter",
     "vf_share_layers": "model.vf_share_layers",
-    "timesteps_per_iteration": "min_sample_timesteps_per_reporting",
-    "min_sample_timesteps_per_iteration": "min_sample_timesteps_per_reporting",
-    "min_iter_time_s": "min_time_s_per_reporting",
-    "min_time_s_per_iteration": "min_time_s_per_reporting",
-    "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
-    "collect_metrics_timeout": "metrics_episode_collection_timeout_s",
+    **OLDER_NAMES,
     "evaluation_num_episodes": "evaluation_duration",
     "restart_failed_sub_environments": "restart_failed_envs",
     "max_num_worker_restarts": "max_worker_restarts",
@@ -93,7 +89,7 @@ FIXED = {
     "num_gpus": Fixed((0,), "use device='cuda', and num_learners for several GPUs"),
     "num_gpus_per_worker": _CPU_WORKERS,
     "num_gpus_per_env_runner": _CPU_WORKERS,
-    "explore": Fixed((True,), "training always explores, and evaluation never does"),
+    "explore": Fixed((True,), "training always explores; evaluation_config may have explore=True"),
     "use_gae": Fixed((True,), "lambda_=1 gives plain discounted returns"),
     "use_critic": Fixed((True,), "the actor-critic algorithms always learn a value function"),
     "vtrace": Fixed((True,), "IMPALA and APPO always use V-trace"),
@@ -140,7 +136,7 @@ _SECTIONS = ("model", "multiagent", "optimizer", "replay_buffer_config")
 
 def translate(settings: Mapping[str, Any], config_class: type[Settings]) -> dict[str, Any]:
     """`settings` under the names of `config_class`. What neither library knows is left as it is."""
-    known = set(_known_paths(config_class))
+    known = set(setting_paths(config_class))
     given: dict[str, _Given] = {}
     refusals = []
     for spelling, original in _flattened(settings):
@@ -234,11 +230,3 @@ def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
 def _section_of(path: str) -> str | None:
     section, dot, _ = path.partition(".")
     return section if dot and section in _SECTIONS else None
-
-
-def _known_paths(config_class: type[Settings]) -> Iterator[str]:
-    for name, field in config_class.model_fields.items():
-        yield name
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, Settings):
-                yield from (f"{name}.{inner}" for inner in kind.names())

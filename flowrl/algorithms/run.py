@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from flowrl.algorithms.recipe import without_code
@@ -13,8 +13,7 @@ from flowrl.errors import ConfigError, require_count
 from flowrl.ops.results import CollectMetrics, Result
 from flowrl.reporting.progress import progress_display
 from flowrl.runtime.interrupts import uninterrupted
-from flowrl.workers.episodes import EpisodeStats
-from flowrl.workers.evaluation import summarize_episodes
+from flowrl.workers.evaluation import evaluation_result
 
 if TYPE_CHECKING:
     from flowrl.algorithms.algorithm import Algorithm
@@ -22,15 +21,6 @@ if TYPE_CHECKING:
 Logger = Callable[[Result], Any]
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
-
-
-def evaluation_result(episodes: Sequence[EpisodeStats]) -> Result:
-    return {
-        "episodes_total": len(episodes),
-        "episodes_this_iter": len(episodes),
-        **summarize_episodes(episodes),
-        "episode_rewards": [episode.reward for episode in episodes],
-    }
 
 
 class Run:

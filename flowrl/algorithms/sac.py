@@ -4,38 +4,22 @@ import math
 from typing import Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from flowrl.algorithms.algorithm import Algorithm
-from flowrl.algorithms.dqn import DQNPlanConfig, dqn_plan
-from flowrl.algorithms.replay_config import PrioritizedReplayConfig
+from flowrl.algorithms.control_config import ControlPlanConfig
+from flowrl.algorithms.dqn import dqn_plan
 from flowrl.maths.distributions import squashed_gaussian
 from flowrl.policies.acting.bounded import LOG_STD_RANGE, BoundedBehavior
 from flowrl.policies.policy import Loss, Tensors
 from flowrl.policies.twin_critics import TwinCriticConfig, TwinCriticPolicy, TwinCritics
-from flowrl.settings import Count, NonNegative, Positive, Real, Whole
+from flowrl.settings import NonNegative, Positive, Real
 
 
 class SACPolicyConfig(TwinCriticConfig):
     lr: NonNegative = 3e-4
     initial_alpha: Positive = 1.0
     target_entropy: Real | Literal["auto"] = "auto"  # Minus the number of action dimensions.
-
-
-class ControlReplayConfig(PrioritizedReplayConfig):
-    capacity: Count = 1_000_000
-    prioritized_replay: bool = False
-
-
-class ControlPlanConfig(DQNPlanConfig):
-    """DQN's plan as continuous control uses it: an update, and a soft target step, every step."""
-
-    rollout_fragment_length: Count | Literal["auto"] = 1  # type: ignore[assignment]
-    train_batch_size: Count = 256
-    replay_buffer_config: ControlReplayConfig = Field(default_factory=ControlReplayConfig)
-    target_network_update_freq: Whole = 0
-    target_network_update_by: Literal["sampled", "trained"] = "trained"
 
 
 class SACConfig(SACPolicyConfig, ControlPlanConfig):

@@ -9,15 +9,15 @@ from flowrl.algorithms.recipe import arguments_from, is_same_data, recipe_of, wi
 from flowrl.algorithms.registry import ALGORITHMS, algorithm_class
 from flowrl.algorithms.run_folder import RunFolder
 from flowrl.checkpoint.store import Directory, is_checkpoint, read_checkpoint
-from flowrl.data.batch import DEFAULT_POLICY_ID
+from flowrl.data.batch import known_policy_id
 from flowrl.data.space_state import space_from_state, space_state
 from flowrl.envs.maker import EnvMaker
-from flowrl.errors import CheckpointError, ConfigError, did_you_mean
+from flowrl.errors import CheckpointError
 from flowrl.flow.node import resources_of, walk
 from flowrl.policies.actor_critic import ActorCriticPolicy
 from flowrl.policies.player import Player
 from flowrl.policies.policy import Policy
-from flowrl.workers.episodes import accommodating
+from flowrl.workers.accommodating import accommodating
 from flowrl.workers.policy_specs import as_spec
 
 if TYPE_CHECKING:
@@ -153,15 +153,7 @@ class Saved:
         return player
 
     def _known(self, policy_id: str) -> str:
-        policy_ids = list(self.algorithm["policies"])
-        if policy_id == DEFAULT_POLICY_ID and len(policy_ids) == 1:
-            return policy_ids[0]
-        if policy_id not in policy_ids:
-            raise ConfigError(
-                f"The checkpoint has no policy {policy_id!r}, only {policy_ids}."
-                + did_you_mean(policy_id, policy_ids)
-            )
-        return policy_id
+        return known_policy_id(policy_id, self.algorithm["policies"], "The checkpoint has")
 
 
 def read_saved(directory: Directory) -> Saved:

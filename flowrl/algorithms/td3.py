@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from flowrl.algorithms.algorithm import Algorithm
+from flowrl.algorithms.control_config import ControlPlanConfig
 from flowrl.algorithms.dqn import dqn_plan
-from flowrl.algorithms.sac import ControlPlanConfig
 from flowrl.policies.acting.bounded import BoundedBehavior
 from flowrl.policies.policy import Columns, Loss, Tensors
 from flowrl.policies.twin_critics import TwinCriticConfig, TwinCriticPolicy, TwinCritics

@@ -1,12 +1,12 @@
 """Batches of experience: what flows through a training plan."""
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from flowrl.checkpoint.storable import storable
-from flowrl.errors import DataError, did_you_mean
+from flowrl.errors import ConfigError, DataError, did_you_mean
 
 DEFAULT_POLICY_ID = "default_policy"
 
@@ -275,3 +275,23 @@ def _join_column(name: str, batches: Sequence[SampleBatch]) -> np.ndarray:
     except ValueError:
         shapes = sorted({batch.columns[name].shape[1:] for batch in batches})
         raise DataError(f"Cannot join column {name!r}: its rows have shapes {shapes}.") from None
+
+
+def known_policy_id(policy_id: str, known: Collection[str], owner_has: str) -> str:
+    """`policy_id`, if it is a policy's. The default id also stands for an only policy."""
+    if policy_id in known:
+        return policy_id
+    if policy_id == DEFAULT_POLICY_ID and len(known) == 1:
+        return next(iter(known))
+    hint = did_you_mean(policy_id, known)
+    raise ConfigError(f"{owner_has} no policy {policy_id!r}, only {list(known)}.{hint}")
+
+
+def require_batch(item: Any) -> Batch:
+    """`item`, if it is a batch. A plain dict of columns is made into one."""
+    if isinstance(item, (SampleBatch, MultiAgentBatch)):
+        return item
+    if isinstance(item, Mapping):
+        return SampleBatch(item)
+    hint = " TrainOneStep gives (batch, info)." if isinstance(item, tuple) else ""
+    raise DataError(f"Expected a batch, not a {type(item).__name__}: {item!r:.100}.{hint}")

@@ -79,9 +79,7 @@ def _find_spec(env_id: str, other_names: list[str] | None = None) -> EnvSpec:
 
 
 def _import_package_that_registers(env_id: str) -> None:
-    if env_id.startswith("flowrl/"):
-        importlib.import_module("flowrl.envs.games")
-    elif env_id.startswith("ALE/") or "NoFrameskip" in env_id:
+    if env_id.startswith("ALE/") or "NoFrameskip" in env_id:
         import_extra("ale_py", package="ale-py", needed_for=f"The env {env_id}")
     elif importlib.util.find_spec("ale_py"):  # Old Atari ids, such as Pong-v4, have no prefix.
         importlib.import_module("ale_py")

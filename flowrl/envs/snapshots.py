@@ -120,16 +120,20 @@ def _is_known(layer: Any) -> bool:
     return class_path(layer) in _STATE_ATTRIBUTES
 
 
-def _has_own_snapshots(layer: Any) -> bool:
-    # Asking the class keeps a wrapper that forwards attributes from passing for its inner env.
-    if not (hasattr(type(layer), "get_state") and hasattr(type(layer), "set_state")):
-        return False
+def has_snapshots(env: Any) -> bool:
+    """MuJoCo's `set_state(qpos, qvel)` does not count."""
     try:
-        inspect.signature(layer.get_state).bind()
-        inspect.signature(layer.set_state).bind("snapshot")
-    except (TypeError, ValueError):
+        inspect.signature(env.get_state).bind()
+        inspect.signature(env.set_state).bind("snapshot")
+    except (AttributeError, TypeError, ValueError):
         return False
     return True
+
+
+def _has_own_snapshots(layer: Any) -> bool:
+    # Asking the class keeps a wrapper that forwards attributes from passing for its inner env.
+    has_methods = hasattr(type(layer), "get_state") and hasattr(type(layer), "set_state")
+    return has_methods and has_snapshots(layer)
 
 
 def _kind(layer: Any) -> str:

@@ -1,16 +1,13 @@
 """What the operators have in common."""
 
-import math
 from collections.abc import Iterable
-from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, by_policy
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, by_policy, require_batch
 from flowrl.errors import DataError, PlanArgumentError, did_you_mean
 from flowrl.flow.operator import Operator
 from flowrl.flow.resource import Use
 from flowrl.flow.shards import ShardGroup
-from flowrl.replay.base import require_batch as require_batch
 
 if TYPE_CHECKING:
     from flowrl.workers.worker_set import WorkerSet
@@ -91,9 +88,3 @@ def require_names(names: Any, argument: str) -> list[str]:
     if not (listed := list(names) if isinstance(names, Iterable) else []):
         raise PlanArgumentError(f"{argument} must be a list of at least one name, not {names!r}.")
     return listed
-
-
-def require_amount(argument: str, value: Any) -> float:
-    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-        raise PlanArgumentError(f"{argument} must be a number of at least 0, not {value!r}.")
-    return float(value)

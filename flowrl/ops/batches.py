@@ -13,11 +13,12 @@ from flowrl.data.batch import (
     by_policy,
     concat_batches,
     map_policies,
+    require_batch,
 )
 from flowrl.errors import DataError, PlanArgumentError, PlanError, did_you_mean, require_count
 from flowrl.flow.node import Node, resources_of, walk
 from flowrl.flow.operator import Operator
-from flowrl.ops.base import require_batch, require_names
+from flowrl.ops.base import require_names
 from flowrl.ops.returns import ComputeAdvantages
 
 

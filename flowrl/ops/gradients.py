@@ -5,14 +5,14 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 from flowrl.checkpoint.storable import storable
-from flowrl.data.batch import Batch
+from flowrl.data.batch import Batch, require_batch
 from flowrl.errors import DataError, require_count
 from flowrl.flow.gather import GatherAsync
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.operator import Operator
 from flowrl.flow.shards import RemoteStep
 from flowrl.flow.signals import Signal
-from flowrl.ops.base import WeightsOperator, WorkersOperator, require_batch, require_workers
+from flowrl.ops.base import WeightsOperator, WorkersOperator, require_workers
 from flowrl.ops.batches import ConcatBatches
 from flowrl.ops.train import Infos, record_training, schedule_time
 from flowrl.runtime.interrupts import uninterrupted

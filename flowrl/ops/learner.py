@@ -8,13 +8,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from flowrl.data.batch import Batch
+from flowrl.data.batch import Batch, require_batch
 from flowrl.errors import PlanError
 from flowrl.flow.held import Held
 from flowrl.flow.metrics import Metrics
 from flowrl.flow.queues import Listener, as_channel
 from flowrl.flow.resource import Channel, Resource, Use
-from flowrl.ops.base import require_batch
 from flowrl.ops.train import Infos, TrainOneStep, record_training
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.runtime.waiting import Bell, wait

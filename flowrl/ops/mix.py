@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from flowrl.errors import PlanArgumentError
+from flowrl.data.batch import require_batch
+from flowrl.errors import PlanArgumentError, require_amount
 from flowrl.flow.iterator import LocalIterator, nodes_of
 from flowrl.flow.node import Node
 from flowrl.flow.signals import Signal
-from flowrl.ops.base import require_amount, require_batch
 
 
 def Mix(

@@ -4,12 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from flowrl.data.batch import Batch
+from flowrl.data.batch import Batch, require_batch
 from flowrl.data.recordings import read_batch, recording_files, write_batch
 from flowrl.errors import PlanArgumentError
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.operator import Operator
-from flowrl.ops.base import require_batch
 
 
 class WriteBatches(Operator):

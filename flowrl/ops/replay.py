@@ -4,14 +4,13 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, by_policy
-from flowrl.errors import DataError, PlanArgumentError, PlanError, require_count
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, by_policy, require_batch
+from flowrl.errors import DataError, PlanArgumentError, PlanError, require_amount, require_count
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.node import Node
 from flowrl.flow.operator import Operator
 from flowrl.flow.resource import Resource, Use
 from flowrl.flow.signals import AGAIN, Signal, pending, starved
-from flowrl.ops.base import require_amount, require_batch
 from flowrl.replay.actor import ReplayActor
 from flowrl.replay.simple import SimpleReplayBuffer
 from flowrl.runtime.actor import Future

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import model_validator
 
-from flowrl.errors import PlanArgumentError, PlanError, did_you_mean, require_count
+from flowrl.errors import PlanArgumentError, PlanError, did_you_mean, require_amount, require_count
 from flowrl.flow.calls import Call
 from flowrl.flow.iterator import LocalIterator, nodes_of
 from flowrl.flow.node import Absorber, Node, resources_of, walk
 from flowrl.flow.resource import Resource, Use
 from flowrl.flow.signals import AGAIN, Signal
-from flowrl.ops.base import WorkersOperator, require_amount, require_workers
+from flowrl.ops.base import WorkersOperator, require_workers
 from flowrl.settings import Count, NonNegative, Settings, Whole
 from flowrl.workers.counters import (
     AGENT_STEPS_SAMPLED_COUNTER,
@@ -29,7 +29,15 @@ if TYPE_CHECKING:
 
 Result = dict[str, Any]
 
-_MIN_STEPS, _MIN_STEPS_ALIAS = "min_sample_timesteps_per_reporting", "timesteps_per_iteration"
+# RLlib's names for the reporting settings, and ours.
+OLDER_NAMES = {
+    "timesteps_per_iteration": "min_sample_timesteps_per_reporting",
+    "min_sample_timesteps_per_iteration": "min_sample_timesteps_per_reporting",
+    "min_iter_time_s": "min_time_s_per_reporting",
+    "min_time_s_per_iteration": "min_time_s_per_reporting",
+    "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
+    "collect_metrics_timeout": "metrics_episode_collection_timeout_s",
+}
 _MAX_IDLE_TURNS = 1000  # Each of a hundred items.
 _NEAR_MISS = 0.75  # More alike than "timesteps_total" and "timesteps_per_iteration" are.
 
@@ -43,13 +51,11 @@ class ReportingConfig(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _take_older_name(cls, values: Any) -> Any:
-        if not isinstance(values, dict) or _MIN_STEPS_ALIAS not in values:
+    def _take_older_names(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
             return values
-        values = dict(values)
-        if (steps := values.pop(_MIN_STEPS_ALIAS)) is not None:
-            values[_MIN_STEPS] = steps
-        return values
+        older = {OLDER_NAMES[k]: v for k, v in values.items() if k in OLDER_NAMES and v is not None}
+        return {k: v for k, v in values.items() if k not in OLDER_NAMES} | older
 
 
 class CollectMetrics(WorkersOperator):
@@ -207,7 +213,7 @@ class _Report(Call, Absorber):
         if not any(sampling in node.uses() for node in walk(self)):
             raise PlanError(
                 f"{self}, waits for {self.min_steps} steps, but its stream neither samples nor "
-                f"trains. Give it one that does, or leave out {_MIN_STEPS}."
+                "trains. Give it one that does, or leave out min_sample_timesteps_per_reporting."
             )
 
     def _steps(self) -> int:
@@ -267,7 +273,7 @@ def _reporting_part(config: Mapping[str, Any] | Settings | None) -> ReportingCon
     """A dict may be a plan's whole config, so only a near miss of our own keys is refused."""
     if not isinstance(config, Mapping):
         return ReportingConfig.parse(config)
-    known = [*ReportingConfig.names(), _MIN_STEPS_ALIAS]
+    known = [*ReportingConfig.names(), *OLDER_NAMES]
     for name in config.keys() - known:
         if config[name] is not None and get_close_matches(str(name), known, cutoff=_NEAR_MISS):
             hint = did_you_mean(name, known)

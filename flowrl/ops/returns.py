@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowrl.data.batch import Batch, SampleBatch, map_policies
+from flowrl.data.batch import Batch, SampleBatch, map_policies, require_batch
 from flowrl.errors import PlanArgumentError, PlanError
 from flowrl.maths.moments import RunningMoments
 from flowrl.maths.returns import n_step_returns
-from flowrl.ops.base import WorkersOperator, require_batch
+from flowrl.ops.base import WorkersOperator
 
 if TYPE_CHECKING:
     from flowrl.workers.worker_set import WorkerSet
@@ -24,14 +24,14 @@ class _PerPolicy(WorkersOperator):
         batch = require_batch(batch)
         parts = self.trainable_parts(batch)
         if isinstance(batch, SampleBatch) and parts:
-            changed = self.change(*parts.popitem())
+            changed = self._change(*parts.popitem())
             changed.source = batch.source
             return changed
         return map_policies(
-            batch, lambda name, rows: self.change(name, rows) if name in parts else rows
+            batch, lambda name, rows: self._change(name, rows) if name in parts else rows
         )
 
-    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+    def _change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
         raise NotImplementedError
 
 
@@ -45,7 +45,7 @@ class ComputeAdvantages(_PerPolicy):
                 "ComputeAdvantages needs a policy with a value function, such as PPOPolicy."
             )
 
-    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+    def _change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
         policy = self.workers.get_policy(policy_id)
         return policy.with_advantages(rows) if hasattr(policy, "with_advantages") else rows
 
@@ -56,7 +56,7 @@ class ComputeNStepReturns(_PerPolicy):
     `rewards` become their discounted sum, and `discounts` says what `new_obs` is then worth.
     """
 
-    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+    def _change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
         anatomy = self.workers.roster.behaviors[policy_id].anatomy
         if anatomy.n_step == 1:
             return rows
@@ -82,7 +82,7 @@ class ComputePriorities(_PerPolicy):
                     f"{policy_id!r} is not one."
                 )
 
-    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+    def _change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
         errors = self.workers.behaviors[policy_id].td_errors(rows)
         return _with_columns(rows, {SampleBatch.PRIORITIES: np.abs(errors)})
 
@@ -100,7 +100,7 @@ class ScaleRewards(_PerPolicy):
         self._moments: dict[str, RunningMoments] = {}
         self._open: dict[tuple[int, int], float] = {}
 
-    def change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
+    def _change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
         moments = self._moments.setdefault(policy_id, RunningMoments())
         gamma = self.workers.roster.behaviors[policy_id].anatomy.gamma
         moments.push(np.array(self._running_returns(rows, gamma)))

@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from flowrl.errors import require_count
+from flowrl.errors import require_amount, require_count
 from flowrl.flow.operator import Gate, Operator
-from flowrl.ops.base import require_amount
 from flowrl.workers.counters import STEPS_SAMPLED_COUNTER
 
 

@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from flowrl.data.batch import Batch
+from flowrl.data.batch import Batch, require_batch
 from flowrl.errors import DataError, FlowWarning, PlanArgumentError, require_count
 from flowrl.flow.metrics import Metrics
-from flowrl.ops.base import WeightsOperator, WorkersOperator, require_batch
+from flowrl.ops.base import WeightsOperator, WorkersOperator
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.workers.counters import (
     AGENT_STEPS_TRAINED_COUNTER,

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, by_policy
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, by_policy, require_batch
 from flowrl.errors import FlowWarning, WorkerError
 from flowrl.flow.resource import Resource
-from flowrl.replay.base import require_batch, warn_of_unexpected_contents
+from flowrl.replay.base import warn_of_unexpected_contents
 from flowrl.replay.buffer import PriorityUpdates, priority_updates
 from flowrl.replay.multi_agent import MultiAgentReplayBuffer
 from flowrl.runtime.actor import Actor, ActorDied, Future
@@ -43,7 +43,6 @@ class ReplayActor(Resource):
         self._backend = get_backend(backend, resources={"CPU": 0})
         self.capacity = blank.capacity
         self.learning_starts = blank.learning_starts
-        self.replay_batch_size = blank.replay_batch_size
         self.prioritized = blank.prioritized
         self.store_in_checkpoints = blank.store_in_checkpoints
         self.seed = blank.seed

@@ -2,13 +2,11 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 
-from flowrl.data.batch import Batch, MultiAgentBatch, SampleBatch
-from flowrl.errors import CheckpointError, DataError, FlowWarning, require_count
+from flowrl.errors import CheckpointError, FlowWarning, require_count
 from flowrl.flow.resource import Resource
 
 
@@ -84,13 +82,3 @@ def warn_of_unexpected_contents(state: dict[str, Any], expected: bool, buffer: s
     else:
         return
     warnings.warn(f"{buffer} {message}.", FlowWarning, stacklevel=3)
-
-
-def require_batch(item: Any) -> Batch:
-    """`item`, if it is a batch. A plain dict of columns is made into one."""
-    if isinstance(item, (SampleBatch, MultiAgentBatch)):
-        return item
-    if isinstance(item, Mapping):
-        return SampleBatch(item)
-    hint = " TrainOneStep gives (batch, info)." if isinstance(item, tuple) else ""
-    raise DataError(f"Expected a batch, not a {type(item).__name__}: {item!r:.100}.{hint}")

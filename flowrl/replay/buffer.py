@@ -1,16 +1,14 @@
 """Replay of single steps or short sequences, uniform or prioritized."""
 
-import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, SampleBatch, require_batch
 from flowrl.data.memory import require_memory
-from flowrl.errors import ConfigError, DataError, require_count
-from flowrl.replay.base import Buffer, require_batch
+from flowrl.errors import DataError, require_amount, require_count
+from flowrl.replay.base import Buffer
 from flowrl.replay.rows import ColumnType, layout_of
 from flowrl.replay.table import Table, TableSettings, saved_layout, stored_columns
 from flowrl.runtime.interrupts import uninterrupted
@@ -61,9 +59,9 @@ class ReplayBuffer(Buffer):
         self._settings = TableSettings(
             self.capacity,
             self.replay_batch_size,
-            alpha=_require_non_negative("prioritized_replay_alpha", prioritized_replay_alpha),
-            beta=_require_non_negative("prioritized_replay_beta", prioritized_replay_beta),
-            eps=_require_non_negative("prioritized_replay_eps", prioritized_replay_eps),
+            alpha=require_amount("prioritized_replay_alpha", prioritized_replay_alpha),
+            beta=require_amount("prioritized_replay_beta", prioritized_replay_beta),
+            eps=require_amount("prioritized_replay_eps", prioritized_replay_eps),
             sequence_length=require_count("replay_sequence_length", replay_sequence_length),
             burn_in=require_count("replay_burn_in", replay_burn_in, minimum=0),
         )
@@ -171,9 +169,3 @@ def priority_updates(
     if td_errors is None:
         raise DataError("update_priorities needs the TD errors as well as the indexes.")
     return {policy_id: (indexes, td_errors)}
-
-
-def _require_non_negative(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= value < math.inf:
-        raise ConfigError(f"{name} must be a number of at least 0, not {value!r}.")
-    return float(value)

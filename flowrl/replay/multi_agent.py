@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from flowrl.data.batch import Batch, MultiAgentBatch, by_policy
+from flowrl.data.batch import Batch, MultiAgentBatch, by_policy, require_batch
 from flowrl.errors import require_count
-from flowrl.replay.base import require_batch
 from flowrl.replay.buffer import ReplayBuffer
 from flowrl.runtime.interrupts import uninterrupted
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from flowrl.data.batch import Batch
+from flowrl.data.batch import Batch, require_batch
 from flowrl.errors import require_count
-from flowrl.replay.base import Buffer, require_batch
+from flowrl.replay.base import Buffer
 
 
 class SimpleReplayBuffer(Buffer):

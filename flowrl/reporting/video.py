@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from flowrl.errors import ConfigError, FlowWarning, import_extra
-from flowrl.workers.episodes import Callbacks, Episode
+from flowrl.workers.callbacks import Callbacks
+from flowrl.workers.episodes import Episode
 
 MAX_GIF_FRAMES = 2000  # A GIF is held in memory until it is written.
 _MAX_GIF_FPS = 50  # Viewers slow down anything faster.

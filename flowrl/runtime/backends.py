@@ -1,11 +1,13 @@
 """Choosing a backend by name."""
 
 from collections.abc import Mapping
+from typing import Literal, get_args
 
 from flowrl.errors import ConfigError, did_you_mean, import_extra
 from flowrl.runtime.actor import Backend
 
-BACKENDS = ("multiprocess", "inline", "ray")
+BackendName = Literal["multiprocess", "inline", "ray"]
+BACKENDS = get_args(BackendName)
 
 
 def get_backend(name: str, *, resources: Mapping[str, float] | None = None) -> Backend:

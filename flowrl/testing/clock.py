@@ -1,6 +1,6 @@
 """Time that passes only when a test says so."""
 
-from flowrl.ops.base import require_amount
+from flowrl.errors import require_amount
 
 
 class ManualClock:

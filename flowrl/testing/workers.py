@@ -3,22 +3,22 @@
 import contextlib
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
 from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
 
-from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch, require_batch
 from flowrl.errors import ConfigError, require_count
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.metrics import Metrics
 from flowrl.flow.node import Node
 from flowrl.flow.shards import ShardGroup
-from flowrl.ops.base import require_batch, require_names
+from flowrl.ops.base import require_names
+from flowrl.runtime.inline_backend import Finished
 from flowrl.testing.batches import make_batch
 from flowrl.testing.policy import FakePolicy
-from flowrl.workers.counters import count_sampled
+from flowrl.workers.counters import count_delivered
 from flowrl.workers.episodes import EpisodeStats
 from flowrl.workers.ledger import Ledger
 
@@ -90,9 +90,7 @@ class FakeWorker(_PolicyHolder):
         return LocalIterator(iter(self.sample, None))
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Any:
-        reply: Future[Any] = Future()
-        reply.set_result(function(self, *args))
-        return reply
+        return Finished(function(self, *args))
 
     def install(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Any:
         return self.submit(function, *args)
@@ -177,9 +175,7 @@ class FakeWorkers(_PolicyHolder, ShardGroup):
         return self.remote_workers() or self._workers
 
     def delivered(self, item: Any, metrics: Metrics) -> None:
-        for batch in item if isinstance(item, list) else [item]:
-            if isinstance(batch, SampleBatch | MultiAgentBatch):
-                count_sampled(metrics, batch.count, batch.agent_steps())
+        count_delivered(metrics, item)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from flowrl.envs.maker import EnvMaker
 from flowrl.errors import FlowWarning
+from flowrl.runtime.backends import BackendName
 from flowrl.settings import Count, NonNegative, Positive, Settings, Whole
 from flowrl.workers.roster import WorkerSpec
 from flowrl.workers.seeds import fresh_seed
@@ -17,7 +18,6 @@ MAX_ENVS_PER_WORKER = 65_536
 
 NumWorkers = Annotated[Whole, Field(le=MAX_WORKERS)]
 BatchMode = Literal["truncate_episodes", "complete_episodes"]
-BackendName = Literal["multiprocess", "inline", "ray"]
 
 
 class WorkerConfig(Settings):

@@ -31,7 +31,7 @@ def check_overrides(workers: "WorkerSet", overrides: Mapping[str, Any]) -> None:
             + did_you_mean(name, known)
         )
     _spec_for(workers, overrides)
-    _roster_for(workers, overrides)
+    roster_for(workers, overrides)
 
 
 def play_episodes(
@@ -43,7 +43,7 @@ def play_episodes(
     spec = _spec_for(workers, overrides)
     worker = RolloutWorker(replace(spec, num_envs=min(spec.num_envs, num_episodes)), 0)
     try:
-        worker.get_ready(_roster_for(workers, overrides))
+        worker.get_ready(roster_for(workers, overrides))
         snapshots = {name: policy.snapshot() for name, policy in workers.policies.items()}
         worker.receive(workers.ledger.steps_sampled, snapshots)
         return _play_equal_shares(worker, num_episodes)
@@ -76,15 +76,19 @@ def _play_equal_shares(worker: RolloutWorker, num_episodes: int) -> list[Episode
     return episodes
 
 
-def _spec_for(workers: "WorkerSet", overrides: Mapping[str, Any]) -> WorkerSpec:
+def env_for(workers: "WorkerSet", overrides: Mapping[str, Any]) -> EnvMaker:
     env = workers.spec.env
-    if "env_config" in overrides:
-        env = EnvMaker(env.given, overlay(env.env_config, overrides["env_config"]))
+    if "env_config" not in overrides:
+        return env
+    return EnvMaker(env.given, overlay(env.env_config, overrides["env_config"]))
+
+
+def _spec_for(workers: "WorkerSet", overrides: Mapping[str, Any]) -> WorkerSpec:
     seed = require_count("seed", overrides.get("seed", workers.seed), minimum=0)
     num_envs = overrides.get("num_envs_per_worker", workers.spec.num_envs)
     return replace(
         workers.spec,
-        env=env,
+        env=env_for(workers, overrides),
         seed=derived_seed(seed, EVALUATION_STREAM),
         num_envs=require_count("num_envs_per_worker", num_envs),
         rollout_fragment_length=_STEPS_BETWEEN_LOOKS,
@@ -93,7 +97,7 @@ def _spec_for(workers: "WorkerSet", overrides: Mapping[str, Any]) -> WorkerSpec:
     )
 
 
-def _roster_for(workers: "WorkerSet", overrides: Mapping[str, Any]) -> Roster:
+def roster_for(workers: "WorkerSet", overrides: Mapping[str, Any]) -> Roster:
     """A curriculum's parameters hold, except those that the overrides' `env_config` fixes."""
     roster = workers.team.roster(acting=overrides)
     fixed = overrides.get("env_config", {})
@@ -130,3 +134,12 @@ def summarize_episodes(episodes: Sequence[EpisodeStats]) -> dict[str, Any]:
 
 def _mean(values: Sequence[float]) -> float:
     return sum(values) / len(values) if values else math.nan
+
+
+def evaluation_result(episodes: Sequence[EpisodeStats]) -> dict[str, Any]:
+    return {
+        "episodes_total": len(episodes),
+        "episodes_this_iter": len(episodes),
+        **summarize_episodes(episodes),
+        "episode_rewards": [episode.reward for episode in episodes],
+    }

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch
 from flowrl.errors import FlowError, WorkerError
 from flowrl.runtime.failures import worker_error
+from flowrl.runtime.inline_backend import Finished
 from flowrl.workers.ledger import Ledger
 from flowrl.workers.rollout_worker import RolloutWorker
 from flowrl.workers.roster import WorkerSpec
@@ -53,7 +54,7 @@ class LocalWorker(RolloutWorker):
         return function(self, *args)
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Any:
-        return _Finished(function(self, *args))
+        return Finished(function(self, *args))
 
     def install(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Any:
         return self.submit(function, *args)
@@ -63,16 +64,3 @@ class LocalWorker(RolloutWorker):
 
     def saved_state(self, busy_until: float) -> dict[str, Any] | None:
         return None if self.stopped else self.state_dict()
-
-
-class _Finished:
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def done(self) -> bool:
-        return True
-
-    def result(self) -> Any:
-        return self.value

@@ -11,7 +11,8 @@ from flowrl.envs.multi_agent import GameGroup
 from flowrl.errors import ConfigError
 from flowrl.policies.policy import Policy
 from flowrl.settings import Settings, overlay
-from flowrl.workers.episodes import Episode, accommodating
+from flowrl.workers.accommodating import accommodating
+from flowrl.workers.episodes import Episode
 from flowrl.workers.rollout_worker import RolloutWorker, choose_policy
 
 

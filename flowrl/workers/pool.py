@@ -9,8 +9,8 @@ from typing import Any
 from flowrl.runtime.actor import Actor, Backend, stop_all
 from flowrl.runtime.backends import get_backend
 from flowrl.runtime.inline_backend import InlineBackend
+from flowrl.workers.callbacks import episode_callbacks
 from flowrl.workers.config import WorkerConfig
-from flowrl.workers.episodes import episode_callbacks
 from flowrl.workers.ledger import Ledger
 from flowrl.workers.local_worker import LocalWorker
 from flowrl.workers.remote_worker import RemoteWorker

@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowrl.data.batch import DEFAULT_POLICY_ID, Batch
+from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, known_policy_id
 from flowrl.envs.multi_agent import GameGroup
 from flowrl.errors import ConfigError, did_you_mean
 from flowrl.flow.iterator import LocalIterator
 from flowrl.flow.node import Node
 from flowrl.policies.acting.behavior import Behavior, Snapshot
+from flowrl.workers.accommodating import accommodating
+from flowrl.workers.callbacks import hooks_of
 from flowrl.workers.env_parameters import set_env_parameter
-from flowrl.workers.episodes import Episode, accommodating, hooks_of
+from flowrl.workers.episodes import Episode
 from flowrl.workers.multi_agent import MultiAgentSampler
 from flowrl.workers.roster import Report, Roster, WorkerSpec
 from flowrl.workers.sampler import Sampler
-from flowrl.workers.seeds import ACTING_STREAM, ENV_STREAM, random_stream
+from flowrl.workers.seeds import ACTING_STREAM, ENV_STREAM, env_seeds, random_stream
 from flowrl.workers.single_agent import SingleAgentSampler
 
 if TYPE_CHECKING:
@@ -89,7 +91,7 @@ class RolloutWorker:
 
     def env_seeds(self, count: int, *key: int) -> list[int]:
         stream = random_stream(self.spec.seed, ENV_STREAM, self.worker_index, self.generation, *key)
-        return (stream.generate_state(count) >> 1).tolist()  # Some envs take only an int32.
+        return env_seeds(stream, count)
 
     def envs_restarted(self, count: int) -> None:
         self.report.env_restarts += count
@@ -151,15 +153,7 @@ class RolloutWorker:
                 behavior.load(snapshots[policy_id])
 
     def known_id(self, policy_id: str) -> str:
-        """`policy_id`, if it is a policy's. The default id also stands for an only policy."""
-        if policy_id in self.behaviors:
-            return policy_id
-        if policy_id == DEFAULT_POLICY_ID and len(self.behaviors) == 1:
-            return next(iter(self.behaviors))
-        raise ConfigError(
-            f"There is no policy {policy_id!r}, only {list(self.behaviors)}."
-            + did_you_mean(policy_id, self.behaviors)
-        )
+        return known_policy_id(policy_id, self.behaviors, "There is")
 
     def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> "Policy":
         """A whole policy with this worker's weights. The first call imports torch."""

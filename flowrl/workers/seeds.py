@@ -15,5 +15,9 @@ def derived_seed(seed: int | None, *key: int | str) -> int:
     return int(random_stream(seed, *key).generate_state(1, np.uint64)[0])
 
 
+def env_seeds(stream: np.random.SeedSequence, count: int) -> list[int]:
+    return (stream.generate_state(count) >> 1).tolist()  # Some envs take only an int32.
+
+
 def fresh_seed() -> int:
     return int(np.random.SeedSequence().generate_state(1)[0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch
 from flowrl.envs.group import EnvGroup, Step
-from flowrl.workers.episodes import EPISODE_HOOKS
+from flowrl.workers.callbacks import EPISODE_HOOKS
 from flowrl.workers.sampler import ENV_SHIFT, Sampler
 from flowrl.workers.watcher import Watcher
 

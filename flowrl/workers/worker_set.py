@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from flowrl.data.batch import DEFAULT_POLICY_ID, MultiAgentBatch, SampleBatch
+from flowrl.data.batch import DEFAULT_POLICY_ID
 from flowrl.envs.multi_agent import GameGroup
 from flowrl.errors import ConfigError, FlowWarning
 from flowrl.flow.metrics import Metrics
@@ -20,9 +20,10 @@ from flowrl.flow.shards import ShardGroup
 from flowrl.learning.threads import ThreadLimit
 from flowrl.policies.acting.behavior import Behavior
 from flowrl.policies.policy import Policy
+from flowrl.runtime.backends import BackendName
 from flowrl.settings import Settings
-from flowrl.workers.config import BackendName, BatchMode, WorkerConfig
-from flowrl.workers.counters import count_sampled
+from flowrl.workers.config import BatchMode, WorkerConfig
+from flowrl.workers.counters import count_delivered
 from flowrl.workers.episodes import EpisodeStats
 from flowrl.workers.ledger import Ledger
 from flowrl.workers.local_worker import LocalWorker
@@ -304,12 +305,7 @@ class WorkerSet(ShardGroup):
         return self._pool.samplers
 
     def delivered(self, item: Any, metrics: Metrics) -> None:
-        """Count a batch as sampled when a gather delivers it."""
-        if isinstance(item, (SampleBatch, MultiAgentBatch)):
-            count_sampled(metrics, item.count, item.agent_steps())
-        elif isinstance(item, list):
-            for member in item:
-                self.delivered(member, metrics)
+        count_delivered(metrics, item)
 
     def describe(self) -> str:
         count, where = len(self._pool.remotes), self.config.backend

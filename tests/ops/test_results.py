@@ -33,6 +33,12 @@ def test_batches_of_200_and_a_report_every_1000(key):
     assert [r["counters"][fl.STEPS_TRAINED_COUNTER] for r in results] == [1000, 2000, 3000]
 
 
+def test_rllibs_name_for_the_time_between_results(clock):
+    ticks = fl.LocalIterator(itertools.count()).for_each(lambda _: clock.advance(1))
+    plan = fl.StandardMetricsReporting(ticks, FakeWorkers(), {"min_iter_time_s": 5})
+    assert [result["time_total_s"] for result in plan.take(2)] == [5, 10]
+
+
 def test_episode_figures_are_nan_at_first_and_then_over_the_last_few():
     episodes = [make_batch(rewards=[n] * n, ending="terminated") for n in (1, 2, 3)]
     workers = FakeWorkers([make_batch(rewards=[10]), *episodes])

@@ -11,7 +11,7 @@ from flowrl.algorithms.alphazero.simulator import Simulator, legal_moves, random
 from flowrl.data.observations import ObservationCodec
 from flowrl.envs.protocol import as_reward
 from flowrl.errors import DataError
-from flowrl.workers.episodes import accommodating
+from flowrl.workers.accommodating import accommodating
 
 
 class Match:

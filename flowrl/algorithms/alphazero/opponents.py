@@ -10,15 +10,12 @@ from flowrl.algorithms.alphazero.matches import Contestant, Match
 from flowrl.algorithms.alphazero.player import SearchPlayer
 from flowrl.algorithms.alphazero.sampler import spare_envs
 from flowrl.algorithms.checkpoints import load_policy
-from flowrl.algorithms.run import evaluation_result
-from flowrl.envs.maker import EnvMaker
 from flowrl.errors import ConfigError, require_count
 from flowrl.policies.player import Player
 from flowrl.policies.policy import Policy
-from flowrl.settings import overlay
 from flowrl.workers.episodes import EpisodeStats
-from flowrl.workers.evaluation import check_overrides
-from flowrl.workers.seeds import EVALUATION_STREAM, random_stream
+from flowrl.workers.evaluation import check_overrides, env_for, evaluation_result, roster_for
+from flowrl.workers.seeds import EVALUATION_STREAM, env_seeds, random_stream
 from flowrl.workers.worker_set import WorkerSet
 
 _GAMES_AT_ONCE = 64
@@ -31,19 +28,17 @@ def play_against(workers: WorkerSet, num_games: int, settings: Mapping[str, Any]
     check_overrides(workers, settings)
     policy = workers.get_policy()
     stream = random_stream(settings.get("seed", workers.seed), EVALUATION_STREAM)
-    seeds = (stream.generate_state(num_games) >> 1).tolist()
-    behavior: Any = next(iter(workers.team.roster(acting=settings).behaviors.values()))
+    seeds = env_seeds(stream, num_games)
+    roster = roster_for(workers, settings)
+    behavior: Any = next(iter(roster.behaviors.values()))
     behavior.assign(stream, worker_index=0, num_workers=0)
     behavior.load(policy.snapshot())
     agent = matches.by_behavior(behavior, bool(settings.get("explore")))
     opponent = _contestant(settings["opponent"], policy)
 
-    fixed, env = settings.get("env_config", {}), workers.spec.env
-    maker = EnvMaker(env.given, overlay(env.env_config, fixed))
-    parameters = {k: v for k, v in workers.roster.env_parameters.items() if k not in fixed}
     width = min(num_games, int(settings.get("num_envs_per_worker", _GAMES_AT_ONCE)))
     played: list[Match] = []
-    with spare_envs(maker, width, parameters) as envs:
+    with spare_envs(env_for(workers, settings), width, roster.env_parameters) as envs:
         while len(played) < num_games:
             games = zip(range(len(played), num_games), envs, strict=False)
             group = [Match(env, policy.observations, n % 2, seeds[n]) for n, env in games]

@@ -12,10 +12,10 @@ from flowrl.algorithms.alphazero.policy import AlphaZeroPolicy
 from flowrl.algorithms.alphazero.ranking import Bar
 from flowrl.algorithms.alphazero.sampler import spare_envs
 from flowrl.algorithms.alphazero.simulator import random_move
-from flowrl.data.batch import Batch, SampleBatch, map_policies
+from flowrl.data.batch import Batch, SampleBatch, map_policies, require_batch
 from flowrl.envs.protocol import as_reward
 from flowrl.errors import DataError, PlanArgumentError
-from flowrl.ops.base import WeightsOperator, require_batch
+from flowrl.ops.base import WeightsOperator
 
 if TYPE_CHECKING:
     from flowrl.workers.worker_set import WorkerSet

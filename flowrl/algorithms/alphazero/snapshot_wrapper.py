@@ -1,7 +1,6 @@
 """Snapshots for classic-control envs, and for the wrappers around any env that has its own."""
 
 import copy
-import inspect
 import sys
 from collections.abc import Callable
 from enum import Enum
@@ -11,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from flowrl.envs.snapshots import class_path
+from flowrl.envs.snapshots import class_path, has_snapshots
 from flowrl.errors import ConfigError
 
 # What a step changes, by exact class: a subclass may have more. A step replaces these attributes
@@ -123,16 +122,6 @@ def _editable_parts(snapshot: Any) -> list[Any]:
                 part if isinstance(part, list | tuple) else getattr(part, "__dict__", {}).values()
             )
     return [part for part in parts.values() if not isinstance(part, tuple)]
-
-
-def has_snapshots(env: Any) -> bool:
-    """MuJoCo's `set_state(qpos, qvel)` does not count."""
-    try:
-        inspect.signature(env.get_state).bind()
-        inspect.signature(env.set_state).bind("snapshot")
-    except (AttributeError, TypeError):
-        return False
-    return True
 
 
 def layers_of(env: Any) -> list[Any]:
