@@ -219,7 +219,12 @@ _MOUNTAIN_CAR = Tuned(
 
 # MuJoCo
 
-_MUJOCO = Tuned({**_PPO, **_decay(8e-4, 1_000_000, 1e-5), "sgd_minibatch_size": 256}, 1_000_000)
+_MUJOCO = {**_PPO, "sgd_minibatch_size": 256}
+_CHEETAH = Tuned({**_MUJOCO, **_decay(8e-4, 1_000_000, 1e-5)}, 1_000_000)
+# A longer horizon, so that the fall which follows a leap counts against it.
+_HOPPER = Tuned(
+    {**_MUJOCO, **_decay(5e-4, 1_000_000, 1e-5), "gamma": 0.995, "lambda_": 0.97}, 1_000_000
+)
 
 # Atari: the settings usual in papers. Neither has been run to the end.
 
@@ -256,7 +261,7 @@ TUNED: dict[tuple[str, str], Tuned] = {
     **{(name, "Pendulum-v1"): tuned for name, tuned in _PENDULUM.items()},
     **{(name, "Acrobot-v1"): tuned for name, tuned in _ACROBOT.items()},
     ("dqn", "MountainCar-v0"): _MOUNTAIN_CAR,
-    ("ppo", "HalfCheetah-v5"): _MUJOCO,
-    ("ppo", "Hopper-v5"): _MUJOCO,
+    ("ppo", "HalfCheetah-v5"): _CHEETAH,
+    ("ppo", "Hopper-v5"): _HOPPER,
     **{(name, "ALE/Pong-v5"): tuned for name, tuned in _PONG.items()},
 }
