@@ -15,7 +15,9 @@ def configure(workload: str) -> Any:
     sixteen = {"num_env_runners": 0, "num_envs_per_env_runner": 16}
     if workload == "ppo-cartpole":
         config = PPOConfig().env_runners(rollout_fragment_length=128, **sixteen)
-        return config.training(train_batch_size_per_learner=2048, num_epochs=4, minibatch_size=256)
+        return config.training(
+            train_batch_size_per_learner=2048, num_epochs=4, minibatch_size=256, use_kl_loss=False
+        )
     if workload == "appo-cartpole":
         config = APPOConfig().env_runners(
             rollout_fragment_length=32, **sixteen | {"num_env_runners": 1}
