@@ -78,7 +78,7 @@ _CARTPOLE = {
         300_000,
         475,
     ),
-    "a2c": Tuned(_ACTOR_CRITIC, 500_000, 475),
+    "a2c": Tuned({**_ACTOR_CRITIC, **_decay(3e-3, 400_000, 2e-5)}, 500_000, 475),
     "a3c": Tuned(_ACTOR_CRITIC, 1_000_000, 475),
     "impala": Tuned(_ACTOR_CRITIC, 1_000_000, 475),
     "appo": Tuned(
@@ -196,9 +196,12 @@ _ACROBOT = {
         {
             **_SPARSE_DQN,  # With MeanStdFilter it never finds the goal.
             **_network(128, "relu"),
-            **_decay(2e-3, 100_000, 1e-5),
+            **_decay(1e-3, 90_000, 1e-5),
             **_epsilon(5000, 0.03),
-            "target_network_update_freq": 400,
+            "training_intensity": 64,
+            "replay_buffer_config": {"capacity": 50_000, "prioritized_replay": False},
+            "target_network_update_freq": 128,
+            "n_step": 2,  # Longer returns count exploration's mistakes, and end in a slower swing.
         },
         100_000,
     ),

@@ -29,6 +29,7 @@ class ThreadLimit:
             first = not _open_limits
             _open_limits[token] = threads
             if first:
+                _blas.cache_clear()  # Another library, such as scipy's, may have been loaded since.
                 _users_own[:] = [torch.get_num_threads(), *(lib.num_threads for lib in _blas())]
             _apply()
         self._finalizer = weakref.finalize(self, _release, token)
