@@ -195,8 +195,8 @@ _ACROBOT = {
     "dqn": Tuned(
         {
             **_SPARSE_DQN,  # With MeanStdFilter it never finds the goal.
-            **_network(128, "relu"),
-            **_decay(1e-3, 90_000, 1e-5),
+            **_network(128, "tanh"),
+            **_decay(2e-3, 90_000, 1e-5),
             **_epsilon(5000, 0.03),
             "training_intensity": 64,
             "replay_buffer_config": {"capacity": 50_000, "prioritized_replay": False},
