@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from flowrl import native
 from flowrl.errors import CheckpointError, ConfigError
 from flowrl.learning.weights import FlatWeights
-from flowrl.native.with_torch import run_beside_torch
 
 # The moments of a weight that gets no gradient decay into denormal numbers and stay there, which
 # slows arithmetic many times over. This often, those on their way are set to zero.
@@ -128,7 +127,7 @@ class FlatAdam:
         unbiased = math.sqrt(1 - _BETA2 ** (self.count + 1))
         step_size = lr * unbiased / (1 - _BETA1 ** (self.count + 1))
         self._settings[:] = scale, 1 - _BETA1, 1 - _BETA2, step_size, self._epsilon * unbiased
-        run_beside_torch(self._calls)
+        native.run(self._calls)  # On one thread, as a helper would vie with torch's for a core.
 
     def _count_step(self) -> None:
         self._weights.version += 1

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from flowrl import native
 from flowrl.errors import ConfigError, DataError, did_you_mean
 from flowrl.learning.devices import resolve_device
-from flowrl.native.with_torch import run_beside_torch
 
 
 class FlatWeights:
@@ -128,7 +127,7 @@ class FlatWeights:
                 self.data.lerp_(other.data, tau)
             else:
                 arrays = self._array, self._array, other._array, np.array(tau, np.float32)
-                run_beside_torch([native.bind("lerp", *arrays)])
+                native.run([native.bind("lerp", *arrays)])
 
 
 def _tensors_of(module: nn.Module) -> dict[str, Tensor]:
