@@ -49,6 +49,7 @@ from flowrl.data.recordings import read_batch as read_batch
 from flowrl.data.recordings import write_batch as write_batch
 from flowrl.data.spaces import unflatten as unflatten
 from flowrl.envs.open_spiel import OpenSpielGame as OpenSpielGame
+from flowrl.envs.tensor.env import TensorEnv as TensorEnv
 from flowrl.envs.tuple_agents import TupleAgents as TupleAgents
 from flowrl.errors import CheckpointError as CheckpointError
 from flowrl.errors import ConfigError as ConfigError

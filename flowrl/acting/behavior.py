@@ -57,6 +57,7 @@ class ActingSpec:
     layout: Layout
     state_shape: tuple[int, ...] | None  # Of one row; None if the model is not recurrent.
     filters_observations: bool
+    compiles: bool = True
 
     @functools.cached_property
     def state_size(self) -> int:

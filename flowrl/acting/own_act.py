@@ -47,8 +47,6 @@ def _records(columns: dict[str, Any], rows: int) -> np.ndarray | None:
 class _Script(ActingModel):
     """A function, whose draws from the global generators are seeded and whose state is saved."""
 
-    obstacle = "it is a Python function"
-
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
         self._draws = bool(libraries_named(Reach(function))[0])
@@ -57,6 +55,9 @@ class _Script(ActingModel):
 
     def bind(self, parameters: Any) -> Forward:
         return self.play
+
+    def obstacle(self, *inputs: Any) -> str:
+        return "it is a Python function"
 
     def play(self, observations: Iterable[Any]) -> list[Any]:
         self._seed += 1

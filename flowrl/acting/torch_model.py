@@ -1,5 +1,6 @@
 """Acting by any torch module."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -7,11 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flowrl import fast
 from flowrl.checkpoint.attributes import AttributeState
 from flowrl.data.weights import ActingModel, Forward, Layout
 from flowrl.learning.devices import CPU, working_on
 from flowrl.learning.held import is_same, load_others
+from flowrl.maths.functions import as_arrays
 from flowrl.runtime.generators import seeded_generators, seeded_torch
+
+WARM_UP = 200  # Plain calls, which take about as long as a recording does.
 
 
 class TorchModel(ActingModel):
@@ -25,12 +30,10 @@ class TorchModel(ActingModel):
         module: nn.Module,
         layout: Layout,
         call: Callable[..., Any],
-        obstacle: str,
+        compiles: bool,
         all_generators: bool,
     ) -> None:
         self.module = module.cpu()
-        self.obstacle = obstacle
-        self._call = call
         self._seeded = seeded_generators if all_generators else seeded_torch
         self._parameters = [module.get_parameter(name) for name in layout]
         self._bound: list[Tensor] = []
@@ -38,7 +41,10 @@ class TorchModel(ActingModel):
         self._seed = 0
         self._attributes: AttributeState | None = None
         state = initial_state_of(module, 1)
-        self._state_dtype = torch.float32 if state is None else state.dtype
+        dtype = torch.float32 if state is None else state.dtype
+        self._warm_up = WARM_UP if compiles else None
+        function = functools.partial(_with_state_as, dtype, call, module)
+        self._function = fast.recorded_function(function, self._warm_up)
 
     def bind(self, parameters: Sequence[np.ndarray]) -> Forward:
         self._bound = [torch.from_numpy(array) for array in parameters]
@@ -59,20 +65,21 @@ class TorchModel(ActingModel):
         load_others(self.module, changed)
 
     def forward(self, obs: np.ndarray, state: np.ndarray | None, other: Any) -> Any:
-        inputs = (
-            torch.tensor(obs, device="cpu"),
-            None if state is None else torch.tensor(state, dtype=self._state_dtype, device="cpu"),
-            torch.tensor(other, device="cpu") if isinstance(other, np.ndarray) else other,
-        )
-        return self._run(self._call, *inputs)
+        self._seed += 1
+        with self._seeded(self._seed), working_on(CPU):
+            return self._function(obs, state, other)
 
     def initial_state(self, rows: int, shape: tuple[int, ...]) -> np.ndarray:
-        return self._run(initial_state_of, rows)
-
-    def _run(self, function: Callable[..., Any], *inputs: Any) -> Any:
         self._seed += 1
         with self._seeded(self._seed), torch.no_grad(), working_on(CPU):
-            return as_arrays(function(self.module, *inputs))
+            return as_arrays(initial_state_of(self.module, rows))
+
+    def obstacle(self, *inputs: Any) -> str | None:
+        """It is tried on `inputs`, as it would be once a worker had warmed up."""
+        self._function = fast.recorded_function(self._function.function, self._warm_up and 0)
+        for _ in range(3):
+            self.forward(*inputs)
+        return self._function.obstacle()
 
     def reseed(self, seed: int) -> None:
         self._seed = seed
@@ -85,7 +92,8 @@ class TorchModel(ActingModel):
             if not is_same(buffer, self._received.get(name))
         }
         attributes = self._attributes and self._attributes.state_dict()
-        return {"seed": self._seed, "buffers": changed, "attributes": attributes}
+        state = {"seed": self._seed, "buffers": changed, "attributes": attributes}
+        return state | {"recording": self._function.state_dict()}
 
     def unsaved(self) -> list[str]:
         return self._attributes.unsaved() if self._attributes else []
@@ -93,6 +101,7 @@ class TorchModel(ActingModel):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state:
             self._seed = state["seed"]
+            self._function.load_state_dict(state.get("recording", {}))
             load_others(self.module, {**self._received, **state["buffers"]})
             if self._attributes and state["attributes"]:
                 self._attributes.load_state_dict(state["attributes"])
@@ -101,20 +110,12 @@ class TorchModel(ActingModel):
         return vars(self) | {"_attributes": None, "_bound": []}
 
 
+def _with_state_as(
+    dtype: torch.dtype, call: Any, module: nn.Module, obs: Tensor, state: Any, other: Any
+) -> Any:
+    return call(module, obs, None if state is None else state.to(dtype), other)
+
+
 def initial_state_of(module: nn.Module, rows: int) -> Tensor | None:
     method = getattr(module, "initial_state", None)
     return method(rows) if callable(method) else None
-
-
-def as_arrays(value: Any) -> Any:
-    """Tensors, alone or in tuples and dicts, as arrays of their own."""
-    if isinstance(value, Tensor):
-        value = value.float() if value.dtype is torch.bfloat16 else value
-        return (
-            (value if value.layout is torch.strided else value.to_dense()).numpy(force=True).copy()
-        )
-    if isinstance(value, tuple | list):
-        return tuple([as_arrays(item) for item in value])
-    if isinstance(value, Mapping):
-        return {name: as_arrays(item) for name, item in value.items()}
-    return value

@@ -27,7 +27,9 @@ Forward = Callable[..., Any]
 class ActingModel:
     """A worker's copy of a model. One that holds nothing but parameters defines only `bind`."""
 
-    obstacle: str | None = None  # Why it runs in plain torch, if it does.
+    def obstacle(self, *inputs: Any) -> str | None:
+        """Why its forward pass on such `inputs` is not on the fast path; None if it is."""
+        return None
 
     def bind(self, parameters: Sequence[np.ndarray]) -> Forward:
         """Its forward pass over `parameters`, which it views and does not copy."""

@@ -84,6 +84,12 @@ class EnvGroup(ABC):
     def info_of(self, step: Step, slot: int) -> dict[str, Any]:
         """The info that the env gave with the transition in `slot`."""
 
+    def run_by(self, make: Callable[[Callable[..., Any]], Any]) -> None:  # noqa: B027
+        """If its envs are functions of tensors, call each through `make(function)`."""
+
+    def take_warnings(self) -> list[str]:
+        return []
+
     def keep_fractions(self, info_keys: Sequence[str]) -> None:  # noqa: B027
         """Have these values reach `info_of` whole, though some envs give them as integers."""
 

@@ -1,5 +1,6 @@
 """Looking through an env's wrappers."""
 
+import sys
 from typing import Any
 
 from gymnasium.vector import SyncVectorEnv
@@ -38,3 +39,8 @@ def inherits(env: Any, class_name: str) -> bool:
 
 def is_envpool(layer: Any) -> bool:
     return inherits(layer, "EnvPoolMixin")
+
+
+def is_tensor_env(layer: Any) -> bool:
+    module = sys.modules.get("flowrl.envs.tensor.env")  # It imports torch, which workers avoid.
+    return module is not None and isinstance(layer, module.TensorEnv)

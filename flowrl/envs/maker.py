@@ -1,5 +1,6 @@
 """From what a user passes as `env` to the groups of envs that workers step."""
 
+import math
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +11,13 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
 
 from flowrl.envs import arguments, atari, info_masks, open_spiel
 from flowrl.envs.global_state import StateSource, require_state, state_of, states_of_vector
 from flowrl.envs.group import EnvGroup
 from flowrl.envs.independence import Owner, unshared
-from flowrl.envs.layers import is_envpool
+from flowrl.envs.layers import is_envpool, is_tensor_env, layers_of
 from flowrl.envs.multi_agent import GameGroup, game_class_for, is_game
 from flowrl.envs.plain import PlainGroup
 from flowrl.envs.registry import find_env, import_for_ids
@@ -111,6 +113,11 @@ class EnvMaker:
                 self._warn_of_shared_seed(first, worker_index)
                 group_class = self._source.group_class(first)
                 return group_class(first, partial(make_env, 0), *options, stands_in=is_native)
+            is_bare = len(layers := layers_of(first)) == 2 and is_tensor_env(layers[-1])
+            if is_bare and not (prefer_plain or restart_failed_envs or self.masks_in_info):
+                from flowrl.envs.tensor.group import TensorGroup  # It imports torch.
+
+                return TensorGroup(first.env, num_envs)
             envs.extend(make_env(slot) for slot in range(1, num_envs))
             return (GameGroup if is_game(first) else PlainGroup)(envs, make_env, *options)
         except BaseException:
@@ -156,7 +163,7 @@ class EnvMaker:
             raise arguments.unknown_key_error(
                 self._source.factory(), refused[1], self.name
             ) from error
-        env = unshared(env, self.name)
+        env = unshared(_as_gymnasium(env), self.name)
         try:
             for wrap in self._wrappers:
                 env = wrap(env)
@@ -216,6 +223,14 @@ def _name_and_id(env: Any) -> tuple[str, str | None]:
         return env.id, env.id if gymnasium.registry.get(env.id) == env else None
     factory = env.func if isinstance(env, partial) else env
     return getattr(factory, "__name__", type(factory).__name__), None
+
+
+def _as_gymnasium(env: Any) -> Any:
+    """A `TensorEnv` as one env, which keeps the time limit that its id has given it."""
+    if type(env) is TimeLimit and is_tensor_env(core := getattr(env.env, "env", None)):
+        core.max_episode_steps = min(env._max_episode_steps, core.max_episode_steps or math.inf)
+        return env.env
+    return env.as_gymnasium() if is_tensor_env(env) else env
 
 
 def _is_plain_env(env: Any) -> bool:

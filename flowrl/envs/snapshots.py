@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from flowrl.checkpoint.codec import is_storable
-from flowrl.envs.layers import all_layers_of, is_envpool
+from flowrl.envs.layers import all_layers_of, is_envpool, is_tensor_env
 from flowrl.envs.own_wrappers import attributes_of, is_own_wrapper
 from flowrl.errors import CheckpointError
 
@@ -110,9 +110,10 @@ def class_path(env: Any) -> str:
 
 def is_stock(env: Any) -> bool:
     """Whether `env` is known to run no code of the user's, and to draw from its own generator."""
-    return all(
+    layers = all_layers_of(env)
+    return not is_tensor_env(layers[-1]) and all(
         _is_known(layer) or type(layer).__module__.startswith(_STOCK_PACKAGES) or is_envpool(layer)
-        for layer in all_layers_of(env)
+        for layer in layers
     )
 
 

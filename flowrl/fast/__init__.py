@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from flowrl.fast.blend import native_blend as native_blend
     from flowrl.fast.numpy_builder import numpy_model as numpy_model
     from flowrl.fast.numpy_builder import numpy_outputs as numpy_outputs
+    from flowrl.fast.recording.functions import recorded_function as recorded_function
     from flowrl.fast.recording.replay import recorded_gradients as recorded_gradients
     from flowrl.fast.unmoved import watch_parameters as watch_parameters
 
@@ -27,6 +28,7 @@ _HOMES = {
     "native_blend": "blend",
     "numpy_model": "numpy_builder",
     "numpy_outputs": "numpy_builder",
+    "recorded_function": "recording.functions",
     "recorded_gradients": "recording.replay",
     "watch_parameters": "unmoved",
 }

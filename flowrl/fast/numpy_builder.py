@@ -30,13 +30,10 @@ _BOUND = weakref.WeakKeyDictionary()
 
 def numpy_model(
     networks: Sequence[Any], parameters: Sequence[Tensor], joined: bool = False
-) -> NumpyModel | str:
-    """A model that will be bound to the arrays of `parameters`; or why there can be none."""
-    if not fast.is_on():
-        return fast.SWITCHED_OFF
-    for network in networks:
-        if obstacle := _obstacle(network):
-            return obstacle
+) -> NumpyModel | None:
+    """A model that will be bound to the arrays of `parameters`, if there can be one."""
+    if not (fast.is_on() and all(map(_is_stock, networks))):
+        return None
     places = {id(parameter): index for index, parameter in enumerate(parameters)}
 
     def places_of(module: nn.Module | None) -> list[int]:
@@ -63,7 +60,7 @@ def numpy_outputs(network: nn.Module, obs: np.ndarray) -> np.ndarray | None:
         parameters = list(network.parameters())
         model = numpy_model([network], parameters)
         forward = None
-        if not isinstance(model, str) and all(parameter.is_cpu for parameter in parameters):
+        if model and all(parameter.is_cpu for parameter in parameters):
             forward = model.bind([parameter.detach().numpy() for parameter in parameters])
         tables = [_global_forward_hooks, _global_forward_pre_hooks]
         for part in network.modules():
@@ -73,27 +70,25 @@ def numpy_outputs(network: nn.Module, obs: np.ndarray) -> np.ndarray | None:
     return forward and forward(obs, None, None)[0]
 
 
-def _obstacle(network: Any) -> str | None:
+def _is_stock(network: Any) -> bool:
+    """Whether it is a built-in network of float32 with no encoder, no hook and no other layer."""
     if not is_unchanged(network, Network) or _global_forward_hooks or _global_forward_pre_hooks:
-        return "the network is not a built-in one, or has hooks"
-    if not is_unchanged(network.encoder, Flatten):
-        return "the network has an encoder"
+        return False
     activations = set(network.activations)
-    if len(activations) > 1 or not activations <= _NAMES.keys():
-        return f"the activation is none of {', '.join(FUNCTIONS)}"
+    has_known_activation = len(activations) <= 1 and activations <= _NAMES.keys()
+    if not (has_known_activation and is_unchanged(network.encoder, Flatten)):
+        return False
     parts = [(layer, _LAYERS.get(type(layer))) for layer in network.layers]
     parts += [(norm, _LAYERS[nn.LayerNorm]) for norm in network.norms or ()]
     kinds = [type(layer) is nn.LayerNorm for layer, _ in parts]
     if kinds != sorted(kinds) or sum(kinds) != len(network.norms or ()):
-        return "a layer was replaced, or has hooks"
+        return False
     if (lstm := network.recurrence) is not None:
         if not is_unchanged(lstm, Recurrence):
-            return "the LSTM was changed"
+            return False
         parts += [(lstm.from_input, _LAYERS[nn.Linear]), (lstm.from_state, ["weight"])]
     for layer, names in parts:
         is_known = type(layer) in _LAYERS and is_unchanged(layer, type(layer))
         if not is_known or [name for name, _ in layer.named_parameters()] != names:
-            return "a layer was replaced, or has hooks"
-    if any(parameter.dtype is not torch.float32 for parameter in network.parameters()):
-        return "its parameters are not float32"
-    return None
+            return False
+    return all(parameter.dtype is torch.float32 for parameter in network.parameters())

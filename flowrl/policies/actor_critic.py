@@ -13,13 +13,14 @@ from flowrl import fast
 from flowrl.acting.behavior import Behavior
 from flowrl.acting.held_noise import GaussianHeldNoise
 from flowrl.acting.stochastic import StochasticBehavior
-from flowrl.acting.torch_model import as_arrays, initial_state_of
+from flowrl.acting.torch_model import initial_state_of
 from flowrl.data.batch import SampleBatch
 from flowrl.errors import FlowWarning
 from flowrl.learning.update import Update
 from flowrl.learning.weights import copy_of
 from flowrl.losses.columns import cut_on_cpu
 from flowrl.maths.distributions import sampled_entropy
+from flowrl.maths.functions import as_arrays
 from flowrl.maths.returns import generalized_advantages
 from flowrl.models.actor_critic import ActorCritic
 from flowrl.models.network import is_unchanged

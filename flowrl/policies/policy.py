@@ -16,7 +16,7 @@ from flowrl import fast
 from flowrl.acting.behavior import ActingSpec, Behavior, Horizon
 from flowrl.acting.filter import MeanStdFilter
 from flowrl.acting.own_act import ActBehavior
-from flowrl.acting.torch_model import TorchModel, as_arrays, initial_state_of
+from flowrl.acting.torch_model import TorchModel, initial_state_of
 from flowrl.checkpoint.attributes import AttributeState
 from flowrl.data.actions import ActionCodec
 from flowrl.data.batch import SampleBatch
@@ -31,6 +31,7 @@ from flowrl.learning.weights import evaluation_mode, frozen_copy
 from flowrl.losses.columns import Minibatch, cut_on_cpu
 from flowrl.losses.objective import Loss
 from flowrl.maths.distributions import masked
+from flowrl.maths.functions import as_arrays
 from flowrl.models.encoders import observations_for
 from flowrl.models.learning_parts import with_learning_part
 from flowrl.models.network import BuiltInModel
@@ -168,6 +169,7 @@ class Policy(TrainablePolicy):
             self._acting.layout,
             self._state_shape,
             filters_observations=self.filter is not None,
+            compiles=self.config.compile is not False,
         )
 
     def _finish(self) -> None:
@@ -349,9 +351,7 @@ class Policy(TrainablePolicy):
 
     def make_behavior(self) -> Behavior:
         """A new acting half, for one worker."""
-        return ActBehavior(
-            self.spec, self._torch_model(self.act_function(), "the model is not a built-in one")
-        )
+        return ActBehavior(self.spec, self._torch_model(self.act_function()))
 
     def act_function(self) -> Callable[..., Any]:
         """A function of `(model, obs, state, explore)` that does what a model's `act` does."""
@@ -367,9 +367,9 @@ class Policy(TrainablePolicy):
         with self.lock:
             return moved(frozen_copy(self.model, self._acting_parts()), CPU)
 
-    def _torch_model(self, call: Callable[..., Any], obstacle: str) -> TorchModel:
-        layout = self.spec.layout
-        return TorchModel(self.acting_copy(), layout, call, obstacle, self._all_generators)
+    def _torch_model(self, call: Callable[..., Any]) -> TorchModel:
+        layout, compiles = self.spec.layout, self.spec.compiles
+        return TorchModel(self.acting_copy(), layout, call, compiles, self._all_generators)
 
     def _acting_model(
         self, networks: Iterable[nn.Module], call: Callable[..., Any], joined: bool = False
@@ -377,10 +377,10 @@ class Policy(TrainablePolicy):
         """One that does what `call` does with these networks: in numpy, if they allow it."""
         parameters = [self.model.get_parameter(name) for name in self.spec.layout]
         found = fast.numpy_model(list(networks), parameters, joined)
-        return self._torch_model(call, found) if isinstance(found, str) else found
+        return found or self._torch_model(call)
 
     def _with_held_noise(self, kind: Any, actor: Any, *others: Any) -> Behavior:
-        model = self._torch_model(_noisy_outputs, "it has state-dependent noise")
+        model = self._torch_model(_noisy_outputs)
         steps = self.config.model.sde_sample_freq
         return kind(self.spec, model, *others, shape=actor.noise_shape, steps=steps)
 
@@ -390,7 +390,11 @@ class Policy(TrainablePolicy):
     def fast_path(self) -> dict[str, str | None]:
         """For each update by name, and for "acting": None if it is on the fast path, or why not."""
         updates = {name: update.obstacle() for name, update in self.updates.items()}
-        return updates | {"acting": self.make_behavior().model.obstacle}
+        behavior = self.make_behavior()
+        behavior.load(self.snapshot())
+        obs = behavior.features(checks.dummy_observations(self))
+        inputs = obs, behavior.initial_state(len(obs)), isinstance(behavior, ActBehavior) or None
+        return updates | {"acting": behavior.model.obstacle(*inputs)}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.observation_space}, {self.action_space})"

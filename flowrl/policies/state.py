@@ -14,7 +14,6 @@ from torch import nn
 
 from flowrl.acting.behavior import Horizon, Snapshot
 from flowrl.acting.filter import MeanStdFilter
-from flowrl.acting.torch_model import as_arrays
 from flowrl.checkpoint.attributes import AttributeState
 from flowrl.data.observations import ObservationCodec
 from flowrl.data.weights import PolicyWeights, Weights, as_views
@@ -24,6 +23,7 @@ from flowrl.learning.devices import working_on
 from flowrl.learning.held import holder_of, is_same, load_others
 from flowrl.learning.update import Update
 from flowrl.learning.weights import ModuleWeights, check_named, load_named, named_tensors
+from flowrl.maths.functions import as_arrays
 from flowrl.models.actor_critic import ActorCritic
 from flowrl.models.encoders import legacy_hint, scalings_of
 from flowrl.policies import origins, stored_state

@@ -21,7 +21,7 @@ class Simulator:
         self.get_state, self.set_state = rewindable.get_state, restorer(rewindable)
         self.step = rewindable.step
         layers = layers_of(env)
-        self._innermost = layers[-1]
+        self._innermost = getattr(env, "unwrapped", layers[-1])
         self._turns = next((layer for layer in layers if hasattr(layer, "current_player")), None)
         self.two_player = self._turns is not None
 

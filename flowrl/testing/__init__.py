@@ -1,4 +1,4 @@
-"""Test operators, plans and policies. Only `check_policy` imports torch, or starts a process."""
+"""Test operators, plans, policies and envs. Only `check_policy` imports torch, or starts a process."""
 
 from flowrl.testing.batches import make_batch
 from flowrl.testing.clock import ManualClock
@@ -6,6 +6,7 @@ from flowrl.testing.envs import ScriptedEnv, ScriptedMultiAgentEnv
 from flowrl.testing.operators import check_restores, run_operator
 from flowrl.testing.policy import FakePolicy
 from flowrl.testing.policy_check import check_policy
+from flowrl.testing.tensor_check import check_tensor_env
 from flowrl.testing.workers import FakeWorkers
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "ScriptedMultiAgentEnv",
     "check_policy",
     "check_restores",
+    "check_tensor_env",
     "make_batch",
     "run_operator",
 ]

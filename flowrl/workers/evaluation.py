@@ -118,6 +118,7 @@ def step_limit(overrides: Mapping[str, Any], env: Any = None) -> int:
     for layer in all_layers_of(env):
         own = getattr(layer, "__dict__", {})
         limits += [own.get(name) for name in ("_max_episode_steps", "max_episode_steps")]
+        limits.append(getattr(type(layer), "max_episode_steps", None))
         if type(layer).__module__.startswith("ale_py"):
             limits.append(_ATARI_FRAMES)
     return max(limit for limit in limits if isinstance(limit, int))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from flowrl import fast
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch
 from flowrl.data.masks import mask_size
 from flowrl.data.trajectories import ENV_SHIFT
@@ -43,6 +44,8 @@ class SingleAgentSampler(Sampler):
     def __init__(self, worker: Worker, envs: EnvGroup) -> None:
         super().__init__(worker, envs)
         ((self.policy_id, self.behavior),) = worker.behaviors.items()
+        warm_up = 0 if self.behavior.spec.compiles else None
+        envs.run_by(lambda function: fast.recorded_function(function, warm_up))
         self.watcher = Watcher(envs, self.notify) if self.hooks.keys() & EPISODE_HOOKS else None
         self._step_envs = self.watcher.step if self.watcher else envs.step
         self._recorder: StepRecorder | None = None
@@ -74,6 +77,7 @@ class SingleAgentSampler(Sampler):
         if self._recorder:
             self._recorder.begin_fragment()
         records, valid, finished = self._play()
+        self.worker.report.warnings += self.envs.take_warnings()
         batch = self._assemble(records, valid)
         if self.whole_episodes:
             batch = self._hold_back_unfinished(batch, finished)

@@ -10,6 +10,14 @@ _ENTRY_POINTS = {
     "flowrl/Knapsack-v0": "flowrl.envs.games.knapsack:Knapsack",
     "flowrl/BitFlip-v0": "flowrl.envs.games.bit_flip:BitFlip",
 }
+# The time limit of each of the tasks in torch, and the return at which it counts as solved.
+_TENSOR_TASKS = {
+    "CartPole": (500, 475.0),
+    "Pendulum": (200, None),
+    "MountainCar": (200, -110.0),
+    "MountainCarContinuous": (999, 90.0),
+    "Acrobot": (500, -100.0),
+}
 
 
 def register_with_gymnasium() -> None:
@@ -25,6 +33,17 @@ def _register(gymnasium: ModuleType) -> None:
         if env_id not in gymnasium.registry:
             # With no wrappers around it, what `make` gives has `get_state` and `current_player`.
             gymnasium.register(env_id, entry_point, order_enforce=False, disable_env_checker=True)
+    for task, (limit, solved) in _TENSOR_TASKS.items():
+        if (env_id := f"flowrl/Tensor{task}-v0") not in gymnasium.registry:
+            gymnasium.register(
+                env_id,
+                "flowrl.envs.tensor.classic:by_name",
+                kwargs={"task": task},
+                max_episode_steps=limit,
+                reward_threshold=solved,
+                order_enforce=False,
+                disable_env_checker=True,
+            )
 
 
 class _RegisterAfterImport:

@@ -6,8 +6,10 @@
 #include <stdint.h>
 #include <string.h>
 
-/* The module refuses to load on an x86 processor that lacks these. */
-#ifdef __x86_64__
+/* The module refuses to load on an x86 processor that lacks these. FLOWRL_PORTABLE builds what
+ * other processors get. */
+#if defined(__x86_64__) && !defined(FLOWRL_PORTABLE)
+#define NEEDS_AVX2
 #define VECTORIZED __attribute__((target("avx2,fma")))
 #else
 #define VECTORIZED
@@ -21,7 +23,7 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-enum { AXES = 3, MAX_OPERANDS = 6, LANES = 8 };
+enum { AXES = 3, MAX_OPERANDS = 7, LANES = 8 };
 
 typedef ptrdiff_t Size;
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
@@ -54,6 +56,7 @@ typedef struct {
 
 /* Each list ends with a kernel that has no name. */
 extern const Kernel product_kernels[], pointwise_kernels[], axis_kernels[], adam_kernels[];
+extern const Kernel norm_kernels[];
 
 bool is_large(const Call *call);
 const char *make_call(const Call *call, int threads);

@@ -12,7 +12,9 @@ typedef struct {
 } Bound;
 
 static const Kernel *find_kernel(const char *name) {
-    const Kernel *lists[] = {product_kernels, axis_kernels, adam_kernels, pointwise_kernels, NULL};
+    const Kernel *lists[] = {
+        product_kernels, axis_kernels, adam_kernels, pointwise_kernels, norm_kernels, NULL,
+    };
     for (const Kernel **list = lists; *list; list++)
         for (const Kernel *kernel = *list; kernel->name; kernel++)
             if (*name == *kernel->name && !strcmp(name, kernel->name)) return kernel;
@@ -131,7 +133,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernels",
                                  .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__kernels(void) {
-#ifdef __x86_64__
+#ifdef NEEDS_AVX2
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return PyErr_Format(PyExc_ImportError, "this processor lacks AVX2 or FMA");
 #endif

@@ -44,6 +44,30 @@ INLINE float tanh_of(float x) {
     return copysignf(grown / (grown + 2), x);
 }
 
+/* The standard normal distribution function, to 2e-7 (Abramowitz and Stegun, 7.1.26). Near 0 that
+ * is an absolute error, as torch's is. */
+INLINE float normal_below(float x) {
+    float t = 1 / (1 + 0.3275911f * (float)M_SQRT1_2 * fabsf(x));
+    float series = 1.421413741f + t * (-1.453152027f + t * 1.061405429f);
+    float tail = 0.5f * t * (0.254829592f + t * (-0.284496736f + t * series)) * exp_of(-0.5f * x * x);
+    return x < 0 ? tail : 1 - tail;
+}
+
+INLINE float normal_density(float x) { return 0.3989422804f * exp_of(-0.5f * x * x); }
+INLINE float sigmoid_of(float x) { return 1 / (1 + exp_of(-x)); }
+
+INLINE float expm1_of_negative(float x) {
+    int32_t n;
+    float rest = reduced_expm1(x < -20 ? -20 : x > 0 ? 0 : x, &n);
+    return power_of_two(n) * rest + (power_of_two(n) - 1);
+}
+
+/* It has the sign of the divisor, as in Python. */
+INLINE float remainder_of(float a, float b) {
+    float rest = fmodf(a, b);
+    return rest != 0 && (b < 0) != (rest < 0) ? rest + b : rest;
+}
+
 /* The name, the number of inputs, and the result for the inputs a, b and c. */
 #define FUNCTIONS(X) \
     X(copy, 1, a) \
@@ -58,7 +82,12 @@ INLINE float tanh_of(float x) {
     X(log1p, 1, log1pf(a)) \
     X(sign, 1, (float)(a > 0) - (float)(a < 0)) \
     X(tanh, 1, tanh_of(a)) \
-    X(sigmoid, 1, 1 / (1 + exp_of(-a))) \
+    X(sigmoid, 1, sigmoid_of(a)) \
+    X(sin, 1, sinf(a)) \
+    X(cos, 1, cosf(a)) \
+    X(gelu, 1, a * normal_below(a)) \
+    X(silu, 1, a * sigmoid_of(a)) \
+    X(elu, 1, a > 0 ? a : expm1_of_negative(a)) \
     X(relu, 1, 0 > a ? 0 : a) \
     X(logical_not, 1, a == 0) \
     X(add, 2, a + b) \
@@ -75,6 +104,12 @@ INLINE float tanh_of(float x) {
     X(ge, 2, a >= b) \
     X(logical_and, 2, (a != 0) & (b != 0)) \
     X(logical_or, 2, (a != 0) | (b != 0)) \
+    X(remainder, 2, remainder_of(a, b)) \
+    X(leaky_relu, 2, a > 0 ? a : a * b) \
+    X(gelu_backward, 2, a * (normal_below(b) + b * normal_density(b))) \
+    X(silu_backward, 2, a * sigmoid_of(b) * (1 + b * (1 - sigmoid_of(b)))) \
+    X(elu_backward, 2, b <= 0 ? a * exp_of(b) : a) \
+    X(leaky_relu_backward, 3, b > 0 ? a : a * c) \
     X(tanh_backward, 2, a * (1 - b * b)) \
     X(sigmoid_backward, 2, a * (1 - b) * b) \
     X(threshold_backward, 3, b <= c ? 0 : a) \

@@ -35,7 +35,8 @@ def native_calls(
     in_place = name.endswith("_") and name[:-1] in _SAFE_IN_PLACE
     if in_place:
         name, results = name[:-1], [args[0]]
-    if name not in _RULES or len(results) != 1 or not isinstance(results[0], Tensor):
+    has_several = name in _WITH_SEVERAL_RESULTS
+    if name not in _RULES or not (has_several or (len(results) == 1 and results[0] is not None)):
         return None
     tensors = [t for t in flatten([args, list(kwargs.values()), results]) if isinstance(t, Tensor)]
     if not all(t.is_cpu and t.dtype in _TYPES and t.numel() <= MAX_ELEMENTS for t in tensors):
@@ -43,7 +44,7 @@ def native_calls(
     if in_place and any(_overlaps_in_part(args[0], tensor) for tensor in tensors):
         return None
     try:
-        return _RULES[name](results[0], *args, **kwargs)
+        return _RULES[name](results if has_several else results[0], *args, **kwargs)
     except _Unfit:
         return None
 
@@ -98,13 +99,62 @@ def _reversed_subtract(out: Tensor, first: Any, *rest: Any, **options: Any) -> C
 
 
 def _power(out: Tensor, base: Any, exponent: Any) -> Calls:
-    _require(not isinstance(exponent, Tensor) and exponent in (1, 2))
+    _require(not isinstance(exponent, Tensor) and exponent in (1, 2, 3))
+    if exponent == 3:
+        return _pointwise("mul", out, base, base) + _pointwise("mul", out, out, base)
     return _copy(out, base) if exponent == 1 else _pointwise("mul", out, base, base)
 
 
 def _clamp(out: Tensor, value: Tensor, min: Any = None, max: Any = None) -> Calls:
     bounds = -math.inf if min is None else min, math.inf if max is None else max
     return _pointwise("clamp", out, value, *bounds)
+
+
+def _gelu(kernel: str, out: Tensor, *values: Tensor, approximate: str = "none") -> Calls:
+    _require(approximate == "none")
+    return _pointwise(kernel, out, *values)
+
+
+def _elu(out: Tensor, value: Tensor, *scales: float) -> Calls:
+    _require(set(scales) <= {1})
+    return _pointwise("elu", out, value)
+
+
+def _elu_backward(out: Tensor, grad: Tensor, *rest: Any) -> Calls:
+    *scales, is_result, value = rest
+    _require(set(scales) <= {1} and not is_result)
+    return _pointwise("elu_backward", out, grad, value)
+
+
+def _leaky_relu_backward(out: Tensor, grad: Tensor, value: Tensor, slope: float, _: bool) -> Calls:
+    return _pointwise("leaky_relu_backward", out, grad, value, slope)
+
+
+def _rows(width: int, *tensors: Any) -> list[Tensor]:
+    _require(all(tensor is not None and tensor.is_contiguous() for tensor in tensors))
+    _require(width and all(tensor.numel() for tensor in tensors))
+    return [tensor.view(-1, width) for tensor in tensors]
+
+
+def _layer_norm(
+    outs: list[Tensor], x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float
+) -> Calls:
+    out, x, weight, bias = _rows(math.prod(shape), outs[0], x, weight, bias)
+    return _call("layer_norm", out, *_rows(1, *outs[1:]), x, weight, bias, eps)
+
+
+def _layer_norm_backward(
+    outs: list[Tensor | None], grad: Tensor, x: Tensor, shape: list[int], *rest: Any
+) -> Calls:
+    width, (mean, scale, weight, _, _) = math.prod(shape), rest
+    inputs = [*_rows(width, grad, x), *_rows(1, mean, scale)]
+    kernels = (
+        ("layer_norm_backward", [*inputs, *_rows(width, weight)]),
+        ("layer_norm_weight_backward", inputs),
+        ("sum", inputs[:1]),
+    )
+    wanted = [(out, *pair) for out, pair in zip(outs, kernels, strict=True) if out is not None]
+    return [c for out, name, given in wanted for c in _call(name, *_rows(width, out), *given)]
 
 
 def _stack(out: Tensor, parts: list[Tensor], dim: int = 0) -> Calls:
@@ -196,6 +246,7 @@ _TYPES = (torch.float32, torch.int64, torch.uint8, torch.bool)
 _OF_THE_SAME_NAME = (
     *("neg", "abs", "floor", "ceil", "sqrt", "reciprocal", "exp", "log", "tanh", "sigmoid", "relu"),
     *("add", "sub", "mul", "div", "maximum", "minimum", "log1p", "sign"),
+    *("sin", "cos", "silu", "silu_backward", "remainder"),
     *("logical_not", "logical_and", "logical_or", "where"),
     *("tanh_backward", "sigmoid_backward", "threshold_backward"),
 )
@@ -213,6 +264,14 @@ _RULES: dict[str, Callable[..., Calls]] = {
     **{name: partial(_comparison, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     "_is_all_true": partial(_reduce, "all"),
     **dict.fromkeys(["zeros", "zeros_like", "new_zeros"], lambda out, *_, **__: _copy(out, 0)),
+    **dict.fromkeys(["ones", "ones_like", "new_ones"], lambda out, *_, **__: _copy(out, 1)),
+    **{name: partial(_gelu, name) for name in ("gelu", "gelu_backward")},
+    "elu": _elu,
+    "elu_backward": _elu_backward,
+    "leaky_relu": lambda out, value, slope=0.01: _pointwise("leaky_relu", out, value, slope),
+    "leaky_relu_backward": _leaky_relu_backward,
+    "native_layer_norm": _layer_norm,
+    "native_layer_norm_backward": _layer_norm_backward,
     "clone": _copy,
     "_to_copy": _copy,
     "copy": lambda out, _, value, *non_blocking: _copy(out, value),
@@ -231,4 +290,5 @@ _RULES: dict[str, Callable[..., Calls]] = {
     "index_put": _index_put,
     "scatter_add": _scatter_add,
 }
+_WITH_SEVERAL_RESULTS = {"native_layer_norm", "native_layer_norm_backward"}
 _SAFE_IN_PLACE = {*_POINTWISE, "clamp", "masked_fill", "copy"}

@@ -79,6 +79,23 @@ class Observer:
         self.vet(self._returned, result)
         return result
 
+    def run_function(self, function: Callable[..., Any], args: list[Any]) -> Any:
+        """For a function that gives tensors, alone or in tuples, lists and dicts."""
+        self.vet(lambda: call(self.reads, self.reads.admit(function, "the function"), args))
+        self._bridges = _BRIDGE, _DEFAULT_DEVICE
+        with self.tracing():
+            result = observed_call(function, args, {})
+        self._bridges = ()
+        self.vet(self._returned_tensors, result)
+        return result
+
+    def _returned_tensors(self, result: object) -> None:
+        if type(result) in (tuple, list, dict):
+            for item in self.reads.contents(result):
+                self._returned_tensors(item)
+        elif type(result) not in (torch.Tensor, torch.nn.Parameter, str, type(None)):
+            raise Unknown(f"gives a `{type(result).__name__}`")
+
     def _returned(self, result: object) -> None:
         self.reads.iterate(result)
         if is_a(result, tuple):

@@ -49,12 +49,16 @@ class Program:
             )
         self._steps = steps_for(operations)
         self._inputs = {name: memory.tensor(view) for name, view in trace.inputs.items()}
-        self._outputs = replace(trace.outputs, View, memory.tensor)
-        if slots[0].is_cpu:
-            self._input_arrays = [(name, tensor.numpy()) for name, tensor in self._inputs.items()]
-            self._readers = [(name, _reader(value)) for name, value in self._outputs.items()]
+        self.results = replace(trace.outputs, View, memory.tensor)
+        if not slots or slots[0].is_cpu:
+            self.input_arrays = [(name, tensor.numpy()) for name, tensor in self._inputs.items()]
+            self._readers = [(name, _reader(value)) for name, value in self.results.items()]
         elif _can_be_captured(trace):
             self._steps = _captured(self._steps, slots[0].device)
+        self.run_whole: Step = self._steps[0] if len(self._steps) == 1 else self.run
+        """As `run`, but if it raises, it did nothing."""
+        if self._undo.is_needed:
+            self.run_whole = functools.partial(self._undo.around, self.run)
 
     def run(self) -> None:
         for step in self._steps:
@@ -66,13 +70,10 @@ class Program:
             for name, tensor in self._inputs.items():
                 tensor.copy_(cut(name))
         else:
-            for name, array in self._input_arrays:
+            for name, array in self.input_arrays:
                 array[...] = take(columns[name], rows)
-        if self._undo.is_needed:
-            self._undo.around(self.run)
-        else:
-            self.run()
-        return copied(self._outputs) if cut else {name: read() for name, read in self._readers}
+        self.run_whole()
+        return copied(self.results) if cut else {name: read() for name, read in self._readers}
 
 
 class _Undo:

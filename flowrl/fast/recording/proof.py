@@ -1,6 +1,9 @@
 """A recording that is replayed with no Python, for as long as its guard proves that is the same."""
 
+import contextlib
+import gc
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +48,7 @@ def prove(
         return tensor
 
     def run(batch: Any) -> Any:
-        with _Calls():
+        with Calls():
             return observer.run(objective.loss, batch)
 
     observer.vet(observer.reads.lookup, Tensor, "backward")
@@ -60,7 +63,7 @@ def prove(
     views = replace((outputs, list(objective.gradients)), Tensor, recorder.view)
     slots.take_over()
     outputs = on_host(outputs) if slots.tensors[0].is_cpu else copied(outputs)
-    if obstacle := observer.unknown or recorder.obstacle or _effect(guard, recorder):
+    if obstacle := observer.unknown or recorder.obstacle or effect_of(guard, recorder):
         return outputs, obstacle
     trace = recorder.trace(recorder.ops, recorder.outside)
     trace.inputs, (trace.outputs, trace.gradients) = inputs, views
@@ -75,7 +78,20 @@ def aligned(cut: Cut, name: str) -> Tensor:
         return cut(name).clone()
 
 
-def _effect(guard: Guard, recorder: Recorder) -> str | None:
+@contextlib.contextmanager
+def no_collection() -> Iterator[None]:
+    """Finalizers would pass for the loss's own code, and come at other times in each process."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def effect_of(guard: Guard, recorder: Recorder) -> str | None:
+    """What the recorded call did that a replay would not, if anything."""
     if changed := guard.changed():
         return f"it changes {changed}"
     if unusual := torch_state.unusual():
@@ -87,7 +103,7 @@ def _effect(guard: Guard, recorder: Recorder) -> str | None:
     return None
 
 
-class _Calls(TorchFunctionMode):
+class Calls(TorchFunctionMode):
     """Swaps functions as a script does. Some of torch's layers also go by whether a mode is on."""
 
     def __torch_function__(

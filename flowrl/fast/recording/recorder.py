@@ -137,7 +137,7 @@ def _carry_out(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     in_place = function._schema.is_mutable
     returned = None if in_place else function(*args, **kwargs)
     with torch.no_grad():
-        calls = native_calls(function, args, kwargs, [returned])
+        calls = native_calls(function, args, kwargs, list(flatten(returned)))
     if not calls:
         return function(*args, **kwargs) if in_place else returned
     if in_place:

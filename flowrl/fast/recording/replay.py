@@ -1,8 +1,6 @@
 """The gradient of each minibatch of a call: by a proof, else by a script, else by plain torch."""
 
-import contextlib
 import functools
-import gc
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,7 +23,7 @@ from flowrl.fast.recording.pacing import (
     layout_of,
 )
 from flowrl.fast.recording.program import Scratch
-from flowrl.fast.recording.proof import Proof, prove
+from flowrl.fast.recording.proof import Proof, no_collection, prove
 from flowrl.fast.recording.script import Script
 from flowrl.fast.recording.slots import Slots
 from flowrl.losses.columns import Columns, Rows
@@ -123,7 +121,7 @@ class RecordedGradients(PlainGradients):
         self, shape: Shape, why: str, columns: Columns, rows: Rows, cut: Cut
     ) -> Outputs:
         was_plain = self.pacing.has_been_plain
-        with self.seeds.seeded(), _no_collection(), torch.enable_grad():
+        with self.seeds.seeded(), no_collection(), torch.enable_grad():
             if self._tier == PROOF:
                 outputs = self._prove(shape, why, columns, cut)
             else:
@@ -188,18 +186,6 @@ class RecordedGradients(PlainGradients):
         super().load_state_dict(state)
         self.pacing.load_state_dict(state.get("tracer", {}))
         self._forget()
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """Finalizers would pass for the loss's own code, and come at other times in each process."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @functools.cache
