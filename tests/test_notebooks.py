@@ -32,8 +32,8 @@ def complaints(outputs):
     return [out for out in outputs if out.output_type == "error" or out.get("name") == "stderr"]
 
 
-def test_they_are_numbered_from_one_to_six():
-    assert [path.name[0] for path in NOTEBOOKS] == list("123456")
+def test_they_are_numbered_from_one_to_eight():
+    assert [path.name[0] for path in NOTEBOOKS] == list("12345678")
 
 
 @each_notebook
@@ -62,7 +62,7 @@ workers = fl.WorkerSet("CartPole-v1", fl.DQNPolicy, num_workers=2, rollout_fragm
 actor, learner = fl.ReplayActor(100), fl.LearnerThread(workers)
 store = fl.ParallelRollouts(workers, mode="async").for_each(fl.StoreToReplay(actors=[actor]))
 feed = fl.Replay(actors=[actor]).for_each(fl.Enqueue(learner.inqueue))
-learn = fl.Dequeue(learner.outqueue)
+learn = fl.Dequeue(learner.outqueue).for_each(fl.UpdateTargetNetwork(workers, 100))
 plan = fl.Concurrently([store, feed, learn], mode="async", output_indexes=[2])
 results = plan.take(2)
 """

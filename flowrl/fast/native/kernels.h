@@ -6,10 +6,15 @@
 #include <stdint.h>
 #include <string.h>
 
-/* The module refuses to load on an x86 processor that lacks these. FLOWRL_PORTABLE builds what
- * other processors get. */
+/* The module refuses to load on an x86 processor that lacks AVX2 or FMA. FLOWRL_PORTABLE builds
+ * what other processors get. */
 #if defined(__x86_64__) && !defined(FLOWRL_PORTABLE)
 #define NEEDS_AVX2
+#endif
+
+#ifdef WIDE
+#define VECTORIZED __attribute__((target("avx512f,fma")))
+#elif defined(NEEDS_AVX2)
 #define VECTORIZED __attribute__((target("avx2,fma")))
 #else
 #define VECTORIZED
@@ -23,7 +28,12 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-enum { AXES = 3, MAX_OPERANDS = 7, LANES = 8 };
+enum { AXES = 3, MAX_OPERANDS = 7 };
+#ifdef WIDE
+enum { LANES = 16 };
+#else
+enum { LANES = 8 };
+#endif
 
 typedef ptrdiff_t Size;
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
@@ -58,6 +68,7 @@ typedef struct {
 extern const Kernel product_kernels[], pointwise_kernels[], axis_kernels[], adam_kernels[];
 extern const Kernel norm_kernels[];
 
+void by_wide_tiles(Array out, Array left, Array right, Array bias);
 bool is_large(const Call *call);
 const char *make_call(const Call *call, int threads);
 
