@@ -14,7 +14,9 @@ PLAIN_TESTS := tests/algorithms/built_in/test_rules.py tests/algorithms/test_sto
 demo: $(VENV)/.core
 	$(BIN)/flowrl train ppo CartPole-v1 --set num_workers=2
 
+# The tests start many interpreters, which PYTHONDONTWRITEBYTECODE would make compile flowrl anew.
 test: lint
+	$(BIN)/python -m compileall -q flowrl
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 	FLOWRL_FAST=0 $(BIN)/pytest --numprocesses 2 $(PLAIN_TESTS)
 
@@ -37,7 +39,7 @@ wheel:
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/speed.py
 
-returns: $(VENV)/.benchmark
+returns: $(VENV)/.benchmark $(VENV)/.packages
 	$(BIN)/python benchmarks/returns.py
 
 # SBX and RLlib each pin versions of their own, so each gets an environment of its own.
@@ -64,5 +66,5 @@ $(VENV)/.packages: $(BUILD_INPUTS) | $(BIN)/python
 	@touch $@
 
 $(VENV)/.benchmark: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/python $(INSTALL) --editable '.[benchmarks,minari,mujoco,plot]'
+	$(BIN)/python $(INSTALL) --editable '.[benchmarks,minari,mujoco,pettingzoo,plot]'
 	@touch $@
