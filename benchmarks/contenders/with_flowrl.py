@@ -1,31 +1,113 @@
 """The standard workloads in flowrl."""
 
+import math
 import time
 from typing import Any
 
 import gymnasium
+import numpy as np
+import torch
+from modules import Residual
 from serving import measure, serve, warm_up_steps
+from tasks import Pictures, pendulum
+from torch import Tensor, nn
 
 import flowrl as fl
 
+
+class Pole(fl.TensorEnv):
+    """CartPole as a user would write it."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (4,))
+    action_space = gymnasium.spaces.Discrete(2)
+    max_episode_steps = 500
+
+    def reset(self, rows: int) -> Tensor:
+        return torch.empty(rows, 4).uniform_(-0.05, 0.05)
+
+    def observe(self, state: Tensor) -> Tensor:
+        return state
+
+    def step(self, state: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        x, speed, angle, spin = state.unbind(1)
+        force = torch.where(actions == 1, 10.0, -10.0)
+        sin, cos = torch.sin(angle), torch.cos(angle)
+        push = (force + 0.05 * spin**2 * sin) / 1.1
+        turn = (9.8 * sin - cos * push) / (0.5 * (4 / 3 - 0.1 * cos**2 / 1.1))
+        x, speed = x + 0.02 * speed, speed + 0.02 * (push - 0.05 * turn * cos / 1.1)
+        angle, spin = angle + 0.02 * spin, spin + 0.02 * turn
+        fallen = (x.abs() > 2.4) | (angle.abs() > math.radians(12))
+        return torch.stack([x, speed, angle, spin], 1), torch.ones(len(state)), fallen
+
+
+class OwnModel(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.body, self.logits, self.value = Residual(4), nn.Linear(64, 2), nn.Linear(64, 1)
+
+    def forward(self, obs: Tensor) -> tuple[Any, Tensor]:
+        features = self.body(obs)
+        return torch.distributions.Categorical(logits=self.logits(features)), self.value(features)
+
+
+class OwnPolicy(fl.PPO.policy_class):  # type: ignore[misc,name-defined]
+    def make_model(self) -> nn.Module:
+        return OwnModel()
+
+
+class OwnPPO(fl.PPO):
+    policy_class = OwnPolicy
+
+
+def cartpole() -> gymnasium.Env:
+    return gymnasium.make("CartPole-v1")
+
+
+def rounds(envs: int, steps: int, epochs: int, minibatch: int) -> dict[str, int]:
+    return {
+        "num_envs_per_worker": envs,
+        "rollout_fragment_length": steps,
+        "train_batch_size": envs * steps,
+        "num_sgd_iter": epochs,
+        "sgd_minibatch_size": minibatch,
+    }
+
+
 SMALL = {"fcnet_hiddens": [64, 64]}
-PPO = {
-    "model": SMALL,
-    "num_envs_per_worker": 16,
-    "rollout_fragment_length": 128,
-    "train_batch_size": 2048,
-    "num_sgd_iter": 4,
-    "sgd_minibatch_size": 256,
-}
+PPO = {"model": SMALL, **rounds(16, 128, 4, 256)}
+PENDULUM = {"model": SMALL | {"fcnet_activation": "relu"}, "gamma": 0.9, **rounds(4, 1024, 2, 256)}
 TWO_WORKERS = {"num_workers": 2, "num_envs_per_worker": 8}
 BY_STEPS = {"min_time_s_per_reporting": 0, "min_sample_timesteps_per_reporting": 100}
+TWO_THREADS = {"learner_threads": 2}
+SHARED = {"vf_share_layers": True, "fcnet_activation": "relu"}
+SAC = BY_STEPS | {"random_timesteps": 100, "replay_buffer_config": {"learning_starts": 100}}
 
-WORKLOADS: dict[str, tuple[str, Any, dict[str, Any]]] = {
-    "ppo-cartpole": ("PPO", "CartPole-v1", PPO),
-    "ppo-cartpole-plain": ("PPO", lambda: gymnasium.make("CartPole-v1"), PPO),
-    "ppo-cheetah": ("PPO", "HalfCheetah-v5", PPO | TWO_WORKERS),
+WORKLOADS: dict[str, tuple[Any, Any, dict[str, Any]]] = {
+    "ppo-pendulum": (fl.PPO, pendulum, PENDULUM),
+    "ppo-pendulum-workers": (
+        fl.PPO,
+        pendulum,
+        PENDULUM | {"num_workers": 2, "num_envs_per_worker": 2},
+    ),
+    "sac-small": (fl.SAC, pendulum, SAC | {"model": SMALL, "train_batch_size": 100}),
+    "ppo-cartpole-tensor": (fl.PPO, Pole, PPO),
+    "ppo-own-model": (OwnPPO, cartpole, rounds(8, 128, 4, 128)),
+    "ppo-wide": (fl.PPO, cartpole, rounds(16, 128, 4, 256) | TWO_THREADS),
+    "ppo-small-cnn": (
+        fl.PPO,
+        Pictures,
+        {"model": {"fcnet_hiddens": [128], **SHARED}, **rounds(16, 64, 4, 256)},
+    ),
+    "ppo-pong": (
+        fl.PPO,
+        "ALE/Pong-v5",
+        {"model": {"fcnet_hiddens": [512], **SHARED}, **rounds(8, 64, 4, 256), **TWO_THREADS},
+    ),
+    "ppo-cartpole": (fl.PPO, "CartPole-v1", PPO),
+    "ppo-cartpole-plain": (fl.PPO, cartpole, PPO),
+    "ppo-cheetah": (fl.PPO, "HalfCheetah-v5", PPO | TWO_WORKERS),
     "simpleq-cartpole": (
-        "SimpleQ",
+        fl.SimpleQ,
         "CartPole-v1",
         BY_STEPS
         | {
@@ -35,7 +117,7 @@ WORKLOADS: dict[str, tuple[str, Any, dict[str, Any]]] = {
         },
     ),
     "appo-cartpole": (
-        "APPO",
+        fl.APPO,
         "CartPole-v1",
         {
             "model": SMALL,
@@ -48,15 +130,9 @@ WORKLOADS: dict[str, tuple[str, Any, dict[str, Any]]] = {
         },
     ),
     "sac-pendulum": (
-        "SAC",
+        fl.SAC,
         "Pendulum-v1",
-        BY_STEPS
-        | {
-            "min_sample_timesteps_per_reporting": 20,
-            "learner_threads": 2,
-            "random_timesteps": 100,
-            "replay_buffer_config": {"learning_starts": 100},
-        },
+        SAC | TWO_THREADS | {"min_sample_timesteps_per_reporting": 20},
     ),
 }
 
@@ -72,10 +148,10 @@ def solve(seed: int, compile: bool | None) -> dict[str, float]:
 def run(workload: str, seed: int, seconds: float, compile: bool | None) -> dict[str, float]:
     if workload == "solve-cartpole":
         return solve(seed, compile)
-    name, env, settings = WORKLOADS[workload]
-    counter = fl.STEPS_TRAINED_COUNTER if name == "APPO" else fl.STEPS_SAMPLED_COUNTER
-    with getattr(fl, name)(env, seed=seed, compile=compile, **settings) as algorithm:
-        warm_up = warm_up_steps(workload) * (4 if name == "APPO" else 1)
+    build, env, settings = WORKLOADS[workload]
+    counter = fl.STEPS_TRAINED_COUNTER if build is fl.APPO else fl.STEPS_SAMPLED_COUNTER
+    with build(env, seed=seed, compile=compile, **settings) as algorithm:
+        warm_up = warm_up_steps(workload) * (4 if build is fl.APPO else 1)
         return measure(lambda: algorithm.train()["counters"][counter], warm_up, seconds)
 
 

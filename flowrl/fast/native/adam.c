@@ -16,7 +16,7 @@ static const float LEAST_MEAN = 1e-25f, LEAST_SQUARE = 1e-32f, LEAST_EPSILON = 1
 static bool has_strides(const Array *array) { return array->shape[2] > 1 && array->stride[2] != 1; }
 
 VECTORIZED static const char *adam(const Array *operands) {
-    for (int n = 0; n < MAX_OPERANDS; n++)
+    for (int n = 0; n < 6; n++)
         if (has_strides(&operands[n])) return "adam takes no strides";
     float *weights = operands[0].data, *mean = operands[1].data, *square = operands[2].data;
     const float *gradient = operands[4].data, *settings = operands[5].data;
