@@ -9,7 +9,7 @@ kernels = Extension(
     sorted(glob("flowrl/fast/native/*.c")),
     depends=glob("flowrl/fast/native/*.h"),
     # The last two let loops with comparisons and square roots be vectorized, and change no result.
-    extra_compile_args=["-O3", "-g0", "-fno-trapping-math", "-fno-math-errno"],
+    extra_compile_args=["-O3", "-g0", "-fno-trapping-math", "-fno-math-errno", "-fopenmp-simd"],
     libraries=["m", "pthread"],
     py_limited_api=True,
     optional=True,

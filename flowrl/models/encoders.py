@@ -62,7 +62,9 @@ class Image(nn.Module):
         pixels = flat[:, part.slice].reshape(-1, *part.shape)
         if part.height_axis != len(part.shape) - 2:
             pixels = pixels.permute(self.order)
-        pixels = (pixels.flatten(1, 2) if len(part.shape) == 4 else pixels).float()
+        pixels = pixels.flatten(1, 2) if len(part.shape) == 4 else pixels
+        # Convolutions are faster with a pixel's channels side by side, and they keep that order.
+        pixels = pixels.to(torch.float32, memory_format=torch.channels_last)
         if self.has_scaling:
             return (pixels - self.scaling[0]) / self.scaling[1]
         if part.holds_codes:  # Small codes stay apart, and 255 does not saturate the network.

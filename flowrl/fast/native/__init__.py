@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from flowrl.fast.native._kernels import Call as Call
+    from flowrl.fast.native._kernels import Step as Step
 
 missing: str | None = None
 """Why there are no kernels, if there are none."""
 
 try:
     from flowrl.fast.native._kernels import bind as bind
+    from flowrl.fast.native._kernels import chain as chain
     from flowrl.fast.native._kernels import run as run
+    from flowrl.fast.native._kernels import step_envs as step_envs
     from flowrl.fast.native._kernels import unchanged as unchanged
     from flowrl.fast.native._kernels import watch as watch
 except ModuleNotFoundError:

@@ -1,4 +1,5 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -8,8 +9,17 @@ class Call:
 def bind(kernel: str, /, *operands: np.ndarray) -> Call:
     """Outputs come first. Raises `ValueError` unless the arrays fit the kernel's signature."""
 
-def run(calls: Iterable[Call], threads: int = 1, /) -> None:
+def chain(calls: tuple[Call, ...], /) -> Call:
+    """Pointwise calls of one shape, of which each element goes through all before the next does."""
+
+Step: TypeAlias = Call | Callable[[], object] | tuple[Any, ...]
+"""A tuple is a condition, and the steps that are taken if it is true by then."""
+
+def run(steps: Iterable[Step], threads: int = 1, times: int = 1, /) -> None:
     """Make each call in turn, on whatever its arrays hold by then. Large ones use `threads`."""
+
+def step_envs(*arguments: Any) -> None:
+    """One step of each of a list of Gymnasium envs. `envs.c` has its arguments."""
 
 def watch(
     entries: tuple[object, ...],

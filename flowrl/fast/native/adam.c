@@ -13,13 +13,12 @@ enum { SCALE, LR, FORGET_MEAN, FORGET_SQUARE, EPSILON, KEEP, DECAY };
 enum { FLUSH_INTERVAL = 128 };
 static const float LEAST_MEAN = 1e-25f, LEAST_SQUARE = 1e-32f, LEAST_EPSILON = 1e-10f;
 
-static bool has_strides(const Array *array) { return array->shape[2] > 1 && array->stride[2] != 1; }
-
 VECTORIZED static const char *adam(const Array *operands) {
     for (int n = 0; n < 6; n++)
-        if (has_strides(&operands[n])) return "adam takes no strides";
+        if (!is_contiguous(&operands[n])) return "adam takes no strides";
     float *weights = operands[0].data, *mean = operands[1].data, *square = operands[2].data;
-    const float *gradient = operands[4].data, *settings = operands[5].data;
+    float *gradient = operands[4].data;
+    const float *settings = operands[5].data;
     double steps = ++*(float *)operands[3].data;
     float scale = settings[SCALE], keep = settings[KEEP], decay = settings[DECAY];
     float forget_mean = settings[FORGET_MEAN], forget_square = settings[FORGET_SQUARE];
@@ -28,7 +27,7 @@ VECTORIZED static const char *adam(const Array *operands) {
     float epsilon = settings[EPSILON] * unbiased;
     Size count = operands[0].shape[2];
     INDEPENDENT for (Size i = 0; i < count; i++) {
-        float grad = scale * gradient[i] + decay * weights[i];
+        float grad = (gradient[i] *= scale) + decay * weights[i];
         mean[i] += forget_mean * (grad - mean[i]);
         square[i] += forget_square * (grad * grad - square[i]);
         weights[i] = keep * weights[i] - step_size * mean[i] / (sqrtf(square[i]) + epsilon);
@@ -42,7 +41,7 @@ VECTORIZED static const char *adam(const Array *operands) {
 }
 
 VECTORIZED static const char *add_squares(const Array *operands) {
-    if (has_strides(&operands[1])) return "add_squares takes no strides";
+    if (!is_contiguous(&operands[1])) return "add_squares takes no strides";
     const float *values = operands[1].data;
     Size count = operands[1].shape[2], i = 0;
     Vector sums[4] = {{0}};
@@ -59,8 +58,23 @@ VECTORIZED static const char *add_squares(const Array *operands) {
     return NULL;
 }
 
+/* Sets each part's scale as `clip_scales` does, from its squared norm and the limit. It fails, and
+ * so ends a series of calls, unless the loss and the norms are finite and `stop` is not above 0. */
+VECTORIZED static const char *clip(const Array *operands) {
+    const Array *scales = &operands[0];
+    double limit = *(double *)operands[2].data, total = *(float *)operands[3].data;
+    for (Size part = 0; part < scales->shape[1]; part++) {
+        double norm = sqrt(*float_at(&operands[1], 0, 0, part));
+        for (Size group = 0; group < scales->shape[2]; group++)
+            *float_at(scales, 0, part, group) = (float)fmin(limit / (norm + 1e-6), 1);
+        total += norm;
+    }
+    return isfinite(total) && !(*(float *)operands[4].data > 0) ? NULL : "this step is not taken";
+}
+
 const Kernel adam_kernels[] = {
-    {"adam", "f:11n f:11n f:11n f:111 < f:11n f:117", adam, true},
-    {"add_squares", "f:111 < f:11n", add_squares, true},
+    {"adam", "f:11n f:11n f:11n f:111 f:11n < f:117", adam, ALONE},
+    {"add_squares", "f:111 < f:11n", add_squares, ALONE},
+    {"clip", "f:1pg < f:11p d:111 f:111 f:111", clip, ALONE},
     {0},
 };

@@ -18,9 +18,18 @@ VECTORIZED static void add_up_rows(float *sums, const float *rows, Size count, S
         for (Size k = 0; k < width; k++) sums[k] += rest[k];
         return;
     }
-    for (Size k = 0; k < width; k++) sums[k] = rows[k];
-    for (Size j = 1; j < count; j++)
-        INDEPENDENT for (Size k = 0; k < width; k++) sums[k] += rows[j * step + k];
+    Size done = 0;
+    for (; done + 4 * LANES <= width; done += 4 * LANES) {
+        Vector kept[4];
+        UNROLLED for (int v = 0; v < 4; v++) kept[v] = ((const Vector *)(rows + done))[v];
+        for (Size j = 1; j < count; j++)
+            UNROLLED for (int v = 0; v < 4; v++)
+                kept[v] += ((const Vector *)(rows + j * step + done))[v];
+        UNROLLED for (int v = 0; v < 4; v++) ((Vector *)(sums + done))[v] = kept[v];
+    }
+    for (Size k = done; k < width; k++) sums[k] = rows[k];
+    for (Size j = 1; j < count && done < width; j++)
+        INDEPENDENT for (Size k = done; k < width; k++) sums[k] += rows[j * step + k];
 }
 
 INLINE float sum_of_line(const float *values, Size count, Size step) {
@@ -40,6 +49,12 @@ VECTORIZED static const char *sum(const Array *operands) {
             EACH_SPAN(columns, width, WIDTH)
                 add_up_rows(float_at(out, i, 0, columns.start),
                             float_at(values, i, 0, columns.start), count, columns.length, step);
+    } else if (count < LANES) { /* Across the lines, as each is over before it has begun. */
+        for (Size k = 0; k < width; k++)
+            for (Size j = 0; j < count; j++)
+                for (Size i = 0; i < out->shape[0]; i++)
+                    *float_at(out, i, 0, k) =
+                        (j ? *float_at(out, i, 0, k) : 0) + *float_at(values, i, j, k);
     } else {
         EACH_LINE(out)
             *float_at(out, i, 0, k) = sum_of_line(float_at(values, i, 0, k), count, step);
@@ -149,8 +164,8 @@ const Kernel axis_kernels[] = {
     {"all", "b:i1k < b:ijk", all},
     {"require", "< b:111 b:111", require},
     {"pick", "f:11n < i:11n i:11n f:1jk", pick},
-    {"put_add", "f:1jk < i:11n i:11n f:11n", put_add, .indivisible = true},
+    {"put_add", "f:1jk < i:11n i:11n f:11n", put_add, ALONE},
     {"gather", "f:ink < i:ink f:ijk", gather},
-    {"scatter_add", "f:ijk < i:ink f:ink", scatter_add, .indivisible = true},
+    {"scatter_add", "f:ijk < i:ink f:ink", scatter_add, ALONE},
     {0},
 };

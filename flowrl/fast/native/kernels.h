@@ -27,8 +27,9 @@
 #else
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
+#define UNROLLED _Pragma("GCC unroll 8")
 
-enum { AXES = 3, MAX_OPERANDS = 7 };
+enum { AXES = 3, MAX_OPERANDS = 64 };
 #ifdef WIDE
 enum { LANES = 16 };
 #else
@@ -37,13 +38,22 @@ enum { LANES = 8 };
 
 typedef ptrdiff_t Size;
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
-typedef enum { FLOAT = 'f', INDEX = 'i', BOOL = 'b', BYTE = 'u' } Type;
+typedef float Eight __attribute__((vector_size(8 * sizeof(float)), aligned(4), may_alias));
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+typedef int32_t Picks __attribute__((vector_size(sizeof(Eight))));
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Picks){__VA_ARGS__})
+#endif
+
+typedef enum { FLOAT = 'f', DOUBLE = 'd', INDEX = 'i', BOOL = 'b', BYTE = 'u' } Type;
 
 /* Axes of length 1 are added in front. Strides count elements, and are 0 where it is broadcast. */
 typedef struct {
     void *data;
-    Type type;
-    char item_size, letters[AXES];
+    char type, item_size, letters[AXES];
+    uint8_t function; /* In a chain: which one writes it, and whether that is the last. */
+    bool is_last;
     Size shape[AXES], stride[AXES];
 } Array;
 
@@ -55,20 +65,24 @@ typedef struct {
     const char *name;
     const char *signature;
     const char *(*run)(const Array *operands);
-    bool indivisible; /* Otherwise threads may share it, along any axis of its first operand. */
+    char shared_by; /* The axis that threads divide, or ALONE. By default any of the first operand. */
 } Kernel;
+
+enum { ALONE = '-' };
 
 typedef struct {
     const Kernel *kernel;
     int count;
-    Array operands[MAX_OPERANDS];
+    bool is_large;
+    Array *operands;
 } Call;
 
 /* Each list ends with a kernel that has no name. */
 extern const Kernel product_kernels[], pointwise_kernels[], axis_kernels[], adam_kernels[];
-extern const Kernel norm_kernels[];
+extern const Kernel norm_kernels[], fragment_kernels[];
 
-void by_wide_tiles(Array out, Array left, Array right, Array bias);
+const char *join_calls(Call *chain, const Call *const *links, int count);
+double now(void);
 bool is_large(const Call *call);
 const char *make_call(const Call *call, int threads);
 
@@ -92,6 +106,13 @@ INLINE float *float_at(const Array *array, Size i, Size j, Size k) {
 
 INLINE int64_t *index_at(const Array *array, Size i, Size j, Size k) {
     return (int64_t *)array->data + offset(array, i, j, k);
+}
+
+INLINE bool is_contiguous(const Array *array) {
+    Size step = 1;
+    for (int axis = AXES - 1; axis >= 0; step *= array->shape[axis--])
+        if (array->shape[axis] > 1 && array->stride[axis] != step) return false;
+    return true;
 }
 
 INLINE Array swap_axes(Array array, int one, int other) {

@@ -6,14 +6,18 @@
 
 static const char CALL[] = "flowrl.fast.native.Call";
 
+/* Its operands and its buffers follow it in the same block of memory. */
 typedef struct {
     Call call;
-    Py_buffer buffers[MAX_OPERANDS]; /* Which keep its arrays alive, and in place. */
+    Py_buffer *buffers; /* Which keep its arrays alive, and in place. */
+    PyObject *links;    /* Or for a chain, the calls that do. */
+    int held;
 } Bound;
 
 static const Kernel *find_kernel(const char *name) {
     const Kernel *lists[] = {
-        product_kernels, axis_kernels, adam_kernels, pointwise_kernels, norm_kernels, NULL,
+        product_kernels, axis_kernels, adam_kernels, pointwise_kernels, norm_kernels,
+        fragment_kernels, NULL,
     };
     for (const Kernel **list = lists; *list; list++)
         for (const Kernel *kernel = *list; kernel->name; kernel++)
@@ -25,6 +29,7 @@ static const Kernel *find_kernel(const char *name) {
 static Type type_of(const Py_buffer *buffer) {
     switch (buffer->format[0] && !buffer->format[1] ? buffer->format[0] : 0) {
         case 'f': return FLOAT;
+        case 'd': return DOUBLE;
         case '?': return BOOL;
         case 'B': return BYTE;
         case 'l':
@@ -62,12 +67,13 @@ static bool take_operands(Bound *bound, PyObject *const *arrays, Py_ssize_t coun
     for (int n = 0; word && n < count; n++) {
         if (*word == '<') flags = PyBUF_RECORDS_RO, word += 2;
         if (PyObject_GetBuffer(arrays[n], &bound->buffers[n], flags)) return false;
-        call->count++;
+        bound->held++;
         if (!fit(&call->operands[n], &bound->buffers[n], word, lengths)) break;
         word = strchr(word, ' ');
         if (word) word++;
     }
-    if (!word && call->count == count) return true;
+    call->count = bound->held;
+    if (!word && call->count == count) return call->is_large = is_large(call), true;
     PyErr_Format(PyExc_ValueError, "These arrays do not fit %s(%s).", call->kernel->name,
                  call->kernel->signature);
     return false;
@@ -75,55 +81,102 @@ static bool take_operands(Bound *bound, PyObject *const *arrays, Py_ssize_t coun
 
 static void free_bound(PyObject *capsule) {
     Bound *bound = PyCapsule_GetPointer(capsule, CALL);
-    for (int n = 0; n < bound->call.count; n++) PyBuffer_Release(&bound->buffers[n]);
+    for (int n = 0; n < bound->held; n++) PyBuffer_Release(&bound->buffers[n]);
+    Py_XDECREF(bound->links);
     PyMem_Free(bound);
+}
+
+static PyObject *new_call(Py_ssize_t operands, Py_ssize_t buffers, Bound **bound) {
+    size_t size = sizeof(Bound) + operands * sizeof(Array) + buffers * sizeof(Py_buffer);
+    if (!(*bound = PyMem_Calloc(1, size))) return PyErr_NoMemory();
+    (*bound)->call.operands = (Array *)(*bound + 1);
+    (*bound)->buffers = (Py_buffer *)((*bound)->call.operands + operands);
+    PyObject *capsule = PyCapsule_New(*bound, CALL, free_bound);
+    if (!capsule) PyMem_Free(*bound);
+    return capsule;
 }
 
 static PyObject *bind_call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (!count) return PyErr_Format(PyExc_TypeError, "bind() takes a kernel's name.");
     const char *name = PyUnicode_AsUTF8AndSize(args[0], NULL);
     const Kernel *kernel = name ? find_kernel(name) : NULL;
-    if (!kernel) return NULL;
-    Bound *bound = PyMem_Malloc(sizeof(Bound));
-    if (!bound) return PyErr_NoMemory();
+    Bound *bound = NULL;
+    PyObject *capsule = kernel ? new_call(count - 1, count - 1, &bound) : NULL;
+    if (!capsule) return NULL;
     bound->call.kernel = kernel;
-    bound->call.count = 0;
-    PyObject *capsule = PyCapsule_New(bound, CALL, free_bound);
-    if (!capsule)
-        PyMem_Free(bound);
-    else if (!take_operands(bound, args + 1, count - 1))
-        Py_CLEAR(capsule);
+    if (!take_operands(bound, args + 1, count - 1)) Py_CLEAR(capsule);
     return capsule;
+}
+
+static PyObject *chain_calls(PyObject *module, PyObject *tuple) {
+    const Call *links[MAX_OPERANDS];
+    Py_ssize_t count = PyTuple_Size(tuple), operands = 0;
+    for (Py_ssize_t n = 0; n < count && operands <= MAX_OPERANDS; n++) {
+        const Bound *link = PyCapsule_GetPointer(PyTuple_GetItem(tuple, n), CALL);
+        if (!link) return NULL;
+        if ((operands += link->call.count) <= MAX_OPERANDS) links[n] = &link->call;
+    }
+    if (count < 1 || operands > MAX_OPERANDS)
+        return PyErr_Format(PyExc_ValueError, "A chain has 1 to %d operands.", MAX_OPERANDS);
+    Bound *bound = NULL;
+    PyObject *capsule = new_call(operands, 0, &bound);
+    if (!capsule) return NULL;
+    bound->links = Py_NewRef(tuple);
+    const char *fault = join_calls(&bound->call, links, (int)count);
+    if (!fault) return bound->call.is_large = is_large(&bound->call), capsule;
+    Py_DECREF(capsule);
+    return PyErr_Format(PyExc_ValueError, "%s", fault);
 }
 
 static bool make_bound(PyObject *capsule, int threads) {
     const Bound *bound = PyCapsule_GetPointer(capsule, CALL);
     if (!bound) return false;
     /* A small call is over sooner than another thread could take the GIL and hand it back. */
-    PyThreadState *state = is_large(&bound->call) ? PyEval_SaveThread() : NULL;
+    PyThreadState *state = bound->call.is_large ? PyEval_SaveThread() : NULL;
     const char *fault = make_call(&bound->call, threads);
     if (state) PyEval_RestoreThread(state);
     if (fault) PyErr_SetString(PyExc_ValueError, fault);
     return !fault;
 }
 
+static bool make_each(PyObject *tuple, Py_ssize_t first, int threads) {
+    for (Py_ssize_t n = first, count = PyTuple_Size(tuple); n < count; n++) {
+        PyObject *item = PyTuple_GetItem(tuple, n);
+        if (PyCapsule_CheckExact(item)) {
+            if (!make_bound(item, threads)) return false;
+        } else if (PyTuple_CheckExact(item) && PyTuple_Size(item)) {
+            int truth = PyObject_IsTrue(PyTuple_GetItem(item, 0));
+            if (truth < 0 || (truth && !make_each(item, 1, threads))) return false;
+        } else {
+            PyObject *result = PyObject_CallNoArgs(item);
+            if (!result) return false;
+            Py_DECREF(result);
+        }
+    }
+    return true;
+}
+
 static PyObject *run_calls(PyObject *module, PyObject *args) {
     PyObject *calls;
     int threads = 1;
-    if (!PyArg_ParseTuple(args, "O|i:run", &calls, &threads)) return NULL;
+    Py_ssize_t times = 1;
+    if (!PyArg_ParseTuple(args, "O|in:run", &calls, &threads, &times)) return NULL;
     if (!(calls = PySequence_Tuple(calls))) return NULL; /* Which no other thread can change. */
     bool made = true;
-    for (Py_ssize_t n = 0, count = PyTuple_Size(calls); made && n < count; n++)
-        made = make_bound(PyTuple_GetItem(calls, n), threads);
+    for (Py_ssize_t n = 0; made && n < times; n++)
+        made = !(n && PyErr_CheckSignals()) && make_each(calls, 0, threads);
     Py_DECREF(calls);
     return made ? Py_NewRef(Py_None) : NULL;
 }
 
+PyObject *step_envs(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *watch_places(PyObject *module, PyObject *args);
 PyObject *unchanged(PyObject *module, PyObject *pair);
 
 static PyMethodDef functions[] = {
     {"bind", (PyCFunction)(void (*)(void))bind_call, METH_FASTCALL, NULL},
+    {"chain", chain_calls, METH_O, NULL},
+    {"step_envs", (PyCFunction)(void (*)(void))step_envs, METH_FASTCALL, NULL},
     {"run", run_calls, METH_VARARGS, NULL},
     {"watch", watch_places, METH_VARARGS, NULL},
     {"unchanged", unchanged, METH_O, NULL},

@@ -76,9 +76,9 @@ VECTORIZED static const char *layer_norm_weight_backward(const Array *operands) 
 }
 
 const Kernel norm_kernels[] = {
-    {"layer_norm", "f:1ij f:1i1 f:1i1 < f:1ij f:11j f:11j f:111", layer_norm, true},
-    {"layer_norm_backward", "f:1ij < f:1ij f:1ij f:1i1 f:1i1 f:11j", layer_norm_backward, true},
+    {"layer_norm", "f:1ij f:1i1 f:1i1 < f:1ij f:11j f:11j f:111", layer_norm, 'i'},
+    {"layer_norm_backward", "f:1ij < f:1ij f:1ij f:1i1 f:1i1 f:11j", layer_norm_backward, 'i'},
     {"layer_norm_weight_backward", "f:11j < f:1ij f:1ij f:1i1 f:1i1", layer_norm_weight_backward,
-     true},
+     ALONE},
     {0},
 };

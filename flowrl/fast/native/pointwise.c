@@ -1,11 +1,12 @@
 /* Functions of each element, named as in torch and true to it on NaN and infinity.
  *
- * Each is one loop over floats that lie in a row. Other operands pass through a small buffer. */
+ * Each is one loop over floats that lie in a row. Other operands pass through a small buffer. A
+ * chain of them takes each chunk through all its functions while the first cache holds it. */
 #include <math.h>
 
 #include "kernels.h"
 
-enum { CHUNK = 256, MAX_INPUTS = 3, LAST = AXES - 1 };
+enum { CHUNK = 512, MAX_INPUTS = 3, LAST = AXES - 1 };
 
 typedef void Loop(float *out, const float *const *inputs, Size count);
 
@@ -13,6 +14,12 @@ INLINE float from_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
+}
+
+INLINE uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
 }
 
 INLINE float power_of_two(int32_t exponent) { return from_bits((uint32_t)(exponent + 127) << 23); }
@@ -37,10 +44,15 @@ INLINE float exp_of(float x) {
     return (rest + 1) * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
 }
 
+/* By e^2|x| - 1 = 2^n (2^r - 1) + (2^n - 1). Adding `ROUNDER` leaves n + 127 in the low bits. */
 INLINE float tanh_of(float x) {
-    int32_t n;
-    float twice = 2 * fabsf(x), rest = reduced_expm1(20 < twice ? 20 : twice, &n);
-    float grown = power_of_two(n) * rest + (power_of_two(n) - 1); /* e^2|x| - 1 */
+    const float ROUNDER = 0x1.8p23f + 127, L = (float)M_LN2;
+    float size = fabsf(x), power = 2 * (float)M_LOG2E * (10 < size ? 10 : size);
+    float rounded = power + ROUNDER, r = power - (rounded - ROUNDER), square = r * r;
+    float high = (L * L * L * L / 24 + r * (L * L * L * L * L / 120 * 1.00256f)) +
+                 square * (L * L * L * L * L * L / 720);
+    float rest = r * L + square * ((L * L / 2 + r * (L * L * L / 6)) + square * high);
+    float scale = from_bits(bits_of(rounded) << 23), grown = scale * rest + (scale - 1);
     return copysignf(grown / (grown + 2), x);
 }
 
@@ -129,6 +141,8 @@ INLINE const float *load(const Array *array, Size start, Size count, float *buff
         buffer[i] = (float)((const type *)array->data)[start + i * step]
     if (array->type == INDEX) {
         CONVERT(int64_t);
+    } else if (array->type != FLOAT && step == 1) {
+        for (Size i = 0; i < count; i++) buffer[i] = ((const uint8_t *)array->data)[start + i];
     } else if (array->type != FLOAT) {
         CONVERT(uint8_t);
     } else if (step) {
@@ -144,6 +158,8 @@ INLINE void store(const Array *array, Size start, Size count, const float *value
     Size step = array->stride[LAST];
     if (array->type == FLOAT)
         for (Size i = 0; i < count; i++) ((float *)array->data)[start + i * step] = values[i];
+    else if (step == 1)
+        for (uint8_t *to = (uint8_t *)array->data + start; count--;) *to++ = *values++ != 0;
     else
         for (Size i = 0; i < count; i++)
             ((uint8_t *)array->data)[start + i * step] = values[i] != 0;
@@ -165,41 +181,81 @@ INLINE void lengthen_rows(Array *arrays, int count) {
     }
 }
 
-VECTORIZED static void sweep(Loop *loop, const Array *operands, int arity) {
-    Array arrays[1 + MAX_INPUTS], *out = arrays, *inputs = arrays + 1;
-    memcpy(arrays, operands, (1 + arity) * sizeof(Array));
-    lengthen_rows(arrays, 1 + arity);
-    _Alignas(64) float buffers[MAX_INPUTS][CHUNK], results[CHUNK];
-    const float *rows[MAX_INPUTS];
-    for (Size i = 0; i < out->shape[0]; i++) {
-        for (Size j = 0; j < out->shape[1]; j++) {
-            for (Size k = 0; k < out->shape[LAST]; k += CHUNK) {
-                Size count = lesser(CHUNK, out->shape[LAST] - k);
-                for (int n = 0; n < arity; n++)
-                    rows[n] = load(&inputs[n], offset(&inputs[n], i, j, k), count, buffers[n]);
-                loop(is_row_of_floats(out) ? float_at(out, i, j, k) : results, rows, count);
-                if (!is_row_of_floats(out)) store(out, offset(out, i, j, k), count, results);
-            }
-        }
-    }
-}
-
+/* Four vectors at a time, as one function is a long series of steps that wait for each other. */
 #define DEFINE(name, arity, expression) \
     VECTORIZED static void name##_loop(float *out, const float *const *inputs, Size count) { \
         const float *as = inputs[0], *bs = inputs[1 % arity], *cs = inputs[2 % arity]; \
-        INDEPENDENT for (Size i = 0; i < count; i++) { \
+        _Pragma("omp simd simdlen(32)") for (Size i = 0; i < count; i++) { \
             __attribute__((unused)) float a = as[i], b = bs[i], c = cs[i]; \
             out[i] = expression; \
         } \
-    } \
-    static const char *name##_kernel(const Array *operands) { \
-        sweep(name##_loop, operands, arity); \
-        return NULL; \
     }
 FUNCTIONS(DEFINE)
+
+#define NUMBER(name, arity, expression) name##_number,
+#define DESCRIBE(name, arity, expression) {name##_loop, arity},
+enum { FUNCTIONS(NUMBER) FUNCTION_COUNT };
+static const struct {
+    Loop *loop;
+    int arity;
+} functions[] = {FUNCTIONS(DESCRIBE)};
+
+/* Each function's output is followed by its inputs, and all have one shape. */
+VECTORIZED static const char *sweep(const Array *chain) {
+    _Alignas(64) float buffers[MAX_INPUTS][CHUNK], results[CHUNK];
+    const float *rows[MAX_INPUTS];
+    for (Size i = 0; i < chain->shape[0]; i++) {
+        for (Size j = 0; j < chain->shape[1]; j++) {
+            EACH_SPAN(chunk, chain->shape[LAST], CHUNK) {
+                Size k = chunk.start, count = chunk.length;
+                for (const Array *out = chain;; out += 1 + functions[out->function].arity) {
+                    for (int n = 0; n < functions[out->function].arity; n++)
+                        rows[n] = load(&out[1 + n], offset(&out[1 + n], i, j, k), count, buffers[n]);
+                    float *to = is_row_of_floats(out) ? float_at(out, i, j, k) : results;
+                    functions[out->function].loop(to, rows, count);
+                    if (to == results) store(out, offset(out, i, j, k), count, results);
+                    if (out->is_last) break;
+                }
+            }
+        }
+    }
+    return NULL;
+}
+
+VECTORIZED static const char *sweep_one(const Array *operands, int function) {
+    Array arrays[1 + MAX_INPUTS];
+    int count = 1 + functions[function].arity;
+    memcpy(arrays, operands, (size_t)count * sizeof(Array));
+    arrays->function = (uint8_t)function, arrays->is_last = true;
+    lengthen_rows(arrays, count);
+    return sweep(arrays);
+}
+
+#define ALONE_KERNEL(name, arity, expression) \
+    static const char *name##_kernel(const Array *a) { return sweep_one(a, name##_number); }
+FUNCTIONS(ALONE_KERNEL)
 
 #define INPUTS_1 " fbui:IJK"
 #define INPUTS_2 INPUTS_1 INPUTS_1
 #define INPUTS_3 INPUTS_2 INPUTS_1
 #define LIST(name, arity, expression) {#name, "fb:ijk <" INPUTS_##arity, name##_kernel},
 const Kernel pointwise_kernels[] = {FUNCTIONS(LIST){0}};
+
+VECTORIZED const char *join_calls(Call *chain, const Call *const *links, int count) {
+    static const Kernel chained = {"chain", "", sweep};
+    chain->kernel = &chained;
+    for (int n = 0; n < count; n++) {
+        int function = 0;
+        while (function < FUNCTION_COUNT && links[n]->kernel != &pointwise_kernels[function])
+            function++;
+        if (function == FUNCTION_COUNT ||
+            memcmp(links[n]->operands->shape, links[0]->operands->shape, AXES * sizeof(Size)))
+            return "A chain is of pointwise calls of one shape.";
+        Array *out = chain->operands + chain->count;
+        memcpy(out, links[n]->operands, (size_t)links[n]->count * sizeof(Array));
+        out->function = (uint8_t)function, out->is_last = n == count - 1;
+        chain->count += links[n]->count;
+    }
+    lengthen_rows(chain->operands, chain->count);
+    return NULL;
+}

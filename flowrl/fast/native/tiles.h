@@ -3,91 +3,192 @@
  *
  * It is compiled once for each width of vector, as the function BY_TILES. Each sum is added up in
  * the same order at any width, so the results have the same bits. */
-#include "kernels.h"
+#include "product.h"
 
-enum { ROW = 1, COLUMN = 2 };
 /* A tile of sums fills twelve registers, and a panel of the right matrix fits the first cache. */
 enum { HEIGHT = 6, VECTORS = 2, WIDTH = VECTORS * LANES, DEPTH = 256 };
+enum { NARROW_HEIGHT = 8 };   /* Of a tile that is one vector wide. */
+enum { SHORT_HEIGHT = 4 };    /* Of one for the last rows. */
 enum { BLOCK = 64 * HEIGHT }; /* Rows that stay in the second cache from one panel to the next. */
 
-typedef Vector Tile[HEIGHT][VECTORS];
+typedef int32_t Mask __attribute__((vector_size(sizeof(Vector))));
 
-INLINE float *at(const Array *matrix, Size row, Size column) {
-    return float_at(matrix, 0, row, column);
+/* Some columns of the right matrix, over some of its rows. */
+typedef struct {
+    const float *values;
+    Size step;
+    Span depth, columns;
+    const Matrix *base; /* What the sums are added to. */
+    Ending ending;
+    bool in_vectors; /* Whether whole vectors can be stored. */
+} Panel;
+
+INLINE bool adjoin(Axis axis, Span span) {
+    if (!axis.places) return axis.step == 1;
+    for (Size n = 1; n < span.length; n++)
+        if (axis.places[span.start + n] != axis.places[span.start] + n) return false;
+    return true;
+}
+
+/* Eight rows of `to` from eight columns whose numbers adjoin. */
+INLINE void turn(float *to, const float *const *columns, Size start) {
+    Eight a[8], b[8];
+    for (int n = 0; n < 8; n++) a[n] = *(const Eight *)(columns[n] + start);
+    for (int n = 0; n < 8; n += 2) {
+        b[n] = SHUFFLE(a[n], a[n + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        b[n + 1] = SHUFFLE(a[n], a[n + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+    }
+    for (int n = 0; n < 4; n++) {
+        int first = n / 2 * 4 + n % 2;
+        a[2 * n] = SHUFFLE(b[first], b[first + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+        a[2 * n + 1] = SHUFFLE(b[first], b[first + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+    }
+    for (int n = 0; n < 4; n++) {
+        *(Eight *)(to + n * WIDTH) = SHUFFLE(a[n], a[n + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        *(Eight *)(to + (n + 4) * WIDTH) = SHUFFLE(a[n], a[n + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    }
 }
 
 /* Past the matrix's edge the panel repeats its last column, whose sums are never stored. */
-INLINE void pack(Vector *panel, const Array *right, Span depth, Span columns) {
-    Size down = right->stride[ROW], across = right->stride[COLUMN];
-    const float *from = at(right, depth.start, columns.start);
-    if (across == 1 && columns.length == WIDTH) {
+INLINE void pack(float *to, const Matrix *right, Span depth, Span columns) {
+    if (columns.length == WIDTH && adjoin(right->columns, columns)) {
         for (Size k = 0; k < depth.length; k++)
             for (int v = 0; v < VECTORS; v++)
-                panel[k * VECTORS + v] = ((Vector *)(from + k * down))[v];
+                ((Vector *)to)[k * VECTORS + v] =
+                    ((const Vector *)at(right, depth.start + k, columns.start))[v];
         return;
     }
-    for (int v = 0; v < VECTORS; v++) {
-        const float *s[LANES];
-        for (int j = 0; j < LANES; j++)
-            s[j] = from + lesser(v * LANES + j, columns.length - 1) * across;
-        for (Size k = 0, i = 0; k < depth.length; k++, i += down)
-            panel[k * VECTORS + v] = (Vector){
-                s[0][i], s[1][i], s[2][i],  s[3][i],  s[4][i],  s[5][i],  s[6][i],  s[7][i],
-#ifdef WIDE
-                s[8][i], s[9][i], s[10][i], s[11][i], s[12][i], s[13][i], s[14][i], s[15][i],
-#endif
-            };
+    Size turned = adjoin(right->rows, depth) ? depth.length / 8 * 8 : 0;
+    for (Size first = 0; first < (columns.length > LANES ? WIDTH : LANES); first += 8) {
+        const float *from[8];
+        for (int j = 0; j < 8; j++)
+            from[j] = right->data +
+                      place(right->columns, columns.start + lesser(first + j, columns.length - 1));
+        for (Size k = 0; k < turned; k += 8)
+            turn(to + k * WIDTH + first, from, place(right->rows, depth.start + k));
+        for (Size k = turned; k < depth.length; k++) {
+            Size i = place(right->rows, depth.start + k);
+            *(Eight *)(to + k * WIDTH + first) =
+                (Eight){from[0][i], from[1][i], from[2][i], from[3][i],
+                        from[4][i], from[5][i], from[6][i], from[7][i]};
+        }
     }
 }
 
-/* out[row, columns] = base[row, columns] + sums */
-INLINE void store_row(const Array *out, const Array *base, Size row, Span columns,
-                      const Vector *sums) {
-    Size to_step = out->stride[COLUMN], from_step = base->stride[COLUMN];
-    float *to = at(out, row, columns.start);
-    const float *from = at(base, row, columns.start);
-    bool whole = columns.length == WIDTH && to_step == 1;
-    if (whole && from_step == 1) {
-        for (int v = 0; v < VECTORS; v++) ((Vector *)to)[v] = sums[v] + ((Vector *)from)[v];
-    } else if (whole && from_step == 0) {
-        for (int v = 0; v < VECTORS; v++) ((Vector *)to)[v] = sums[v] + *from;
-    } else {
-        const float *each = (const float *)sums;
-        for (Size j = 0; j < columns.length; j++) to[j * to_step] = each[j] + from[j * from_step];
+INLINE Vector vector_ended(Ending ending, Vector sums, const Vector *other) {
+    const Vector zero = {0};
+    switch (ending) {
+        case RELU: return (Vector)((Mask)sums & ~(zero > sums));
+        case RELU_BACKWARD: return (Vector)((Mask)sums & ~(*other <= zero));
+        case TANH_BACKWARD: return sums * (1 - *other * *other);
+        default: return sums;
     }
 }
 
-INLINE void multiply_tile(Tile tile, const Array *left, Span rows, Span depth,
-                          const Vector *panel) {
-    const float *starts[HEIGHT];
-    Tile sums = {0};
-    Size step = left->stride[COLUMN];
-    for (int i = 0; i < HEIGHT; i++)
-        starts[i] = at(left, rows.start + lesser(i, rows.length - 1), depth.start);
-    for (Size k = 0; k < depth.length; k++, panel += VECTORS)
-        for (int i = 0; i < HEIGHT; i++)
-            for (int v = 0; v < VECTORS; v++) sums[i][v] += starts[i][k * step] * panel[v];
-    for (int i = 0; i < HEIGHT; i++)
-        for (int v = 0; v < VECTORS; v++) tile[i][v] = sums[i][v];
+VECTORIZED static void store_singly(const Product *p, const Panel *panel, Span rows,
+                                    const float *sums) {
+    const Matrix out = p->out, base = *panel->base;
+    for (Size j = 0, column = panel->columns.start; j < panel->columns.length; j++, column++) {
+        float *to = out.data + place(out.columns, column);
+        const float *from = base.data + place(base.columns, column);
+        for (Size i = 0, row = rows.start; i < rows.length; i++, row++) {
+            float sum = sums[i * WIDTH + j] + from[place(base.rows, row)];
+            to[place(out.rows, row)] = ended(panel->ending, sum, &p->other, row, column);
+        }
+    }
 }
 
-INLINE void multiply_block(const Array *out, const Array *left, const Array *right,
-                           const Array *bias, Span block) {
-    _Alignas(64) Vector panel[DEPTH * VECTORS];
-    Tile tile;
-    EACH_SPAN(depth, left->shape[COLUMN], DEPTH) {
-        EACH_SPAN(columns, out->shape[COLUMN], WIDTH) {
-            pack(panel, right, depth, columns);
-            EACH_SPAN(part, block.length, HEIGHT) {
-                Span rows = {block.start + part.start, part.length};
-                multiply_tile(tile, left, rows, depth, panel);
-                for (Size i = 0; i < rows.length; i++)
-                    store_row(out, depth.start ? out : bias, rows.start + i, columns, tile[i]);
+/* The constant arguments give each kind of tile a loop of its own, with all sums in registers. */
+INLINE void multiply_tiles(const int height, const int vectors, const bool is_gathered,
+                           const Ending ending, const Product *p, const Panel *panel, Span block) {
+#define PLACE(axis, n) (is_gathered ? place(axis, n) : (n) * (axis).step)
+    const Size column = panel->columns.start, depth = panel->depth.length, step = panel->step;
+    const Axis down = p->left.rows, out_rows = p->out.rows, base_rows = panel->base->rows;
+    const Size across = p->left.columns.step, other_step = p->other.rows.step;
+    const int64_t *places = is_gathered ? p->left.columns.places + panel->depth.start : NULL;
+    const float *left = p->left.data + panel->depth.start * across;
+    const float *base = panel->base->data + PLACE(panel->base->columns, column);
+    const float *other = p->other.data + column * p->other.columns.step;
+    const bool is_broadcast = !panel->base->columns.places && !panel->base->columns.step;
+    float *out = p->out.data + PLACE(p->out.columns, column);
+    EACH_SPAN(rows, block.length, height) {
+        const float *starts[NARROW_HEIGHT], *values = panel->values;
+        Size first = block.start + rows.start;
+        Vector sums[NARROW_HEIGHT][VECTORS];
+        UNROLLED for (int i = 0; i < height; i++) {
+            starts[i] = left + PLACE(down, first + lesser(i, rows.length - 1));
+            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (Vector){0};
+        }
+        for (Size k = 0; k < depth; k++, values += step) {
+            Size where = is_gathered ? places[k] : k * across;
+            UNROLLED for (int i = 0; i < height; i++)
+                UNROLLED for (int v = 0; v < vectors; v++)
+                    sums[i][v] += starts[i][where] * ((const Vector *)values)[v];
+        }
+        if (!panel->in_vectors) {
+            Vector kept[NARROW_HEIGHT][VECTORS];
+            UNROLLED for (int i = 0; i < height; i++)
+                UNROLLED for (int v = 0; v < vectors; v++) kept[i][v] = sums[i][v];
+            store_singly(p, panel, (Span){first, rows.length}, (const float *)kept);
+            continue;
+        }
+        UNROLLED for (int i = 0; i < height; i++) {
+            if (i >= rows.length) break;
+            Vector *to = (Vector *)(out + PLACE(out_rows, first + i));
+            const float *from = base + PLACE(base_rows, first + i);
+            const Vector *others = (const Vector *)(other + (first + i) * other_step);
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                Vector sum = is_broadcast ? sums[i][v] + *from : sums[i][v] + ((Vector *)from)[v];
+                to[v] = vector_ended(ending, sum, others + v);
             }
         }
     }
 }
 
-VECTORIZED void BY_TILES(Array out, Array left, Array right, Array bias) {
-    EACH_SPAN(block, out.shape[ROW], BLOCK) multiply_block(&out, &left, &right, &bias, block);
+#define PANEL_KERNEL(name, is_gathered, ending) \
+    VECTORIZED __attribute__((noinline)) static void name(const Product *p, const Panel *panel, \
+                                                          Span block) { \
+        Size rest = block.length % HEIGHT > SHORT_HEIGHT ? 0 : block.length % HEIGHT; \
+        Span most = {block.start, block.length - rest}, last = {most.start + most.length, rest}; \
+        if (panel->columns.length <= LANES) { \
+            multiply_tiles(NARROW_HEIGHT, 1, is_gathered, ending, p, panel, block); \
+        } else { \
+            multiply_tiles(HEIGHT, VECTORS, is_gathered, ending, p, panel, most); \
+            multiply_tiles(SHORT_HEIGHT, VECTORS, is_gathered, ending, p, panel, last); \
+        } \
+    }
+PANEL_KERNEL(plain_panel, false, PLAIN)
+PANEL_KERNEL(relu_panel, false, RELU)
+PANEL_KERNEL(relu_backward_panel, false, RELU_BACKWARD)
+PANEL_KERNEL(tanh_backward_panel, false, TANH_BACKWARD)
+PANEL_KERNEL(gathered_panel, true, PLAIN)
+
+static void (*const BY_ENDING[])(const Product *, const Panel *, Span) = {
+    plain_panel, relu_panel, relu_backward_panel, tanh_backward_panel};
+
+VECTORIZED static void multiply_block(const Product *p, Span block) {
+    _Alignas(64) float packed[DEPTH * WIDTH];
+    EACH_SPAN(depth, p->left.columns.length, DEPTH) {
+        bool is_last = depth.start + depth.length == p->left.columns.length;
+        const Matrix *base = depth.start ? &p->out : &p->bias;
+        EACH_SPAN(columns, p->out.columns.length, WIDTH) {
+            Panel panel = {packed, WIDTH, depth, columns, base, is_last ? p->ending : PLAIN};
+            panel.in_vectors =
+                columns.length % LANES == 0 && adjoin(p->out.columns, columns) &&
+                (adjoin(base->columns, columns) || !(base->columns.places || base->columns.step)) &&
+                (panel.ending < RELU_BACKWARD || p->other.columns.step == 1);
+            if (block.length <= HEIGHT && columns.length == WIDTH && !p->right.rows.places &&
+                adjoin(p->right.columns, columns)) { /* It would be read only once. */
+                panel.values = at(&p->right, depth.start, columns.start);
+                panel.step = p->right.rows.step;
+            } else {
+                pack(packed, &p->right, depth, columns);
+            }
+            (p->left.columns.places ? gathered_panel : BY_ENDING[panel.ending])(p, &panel, block);
+        }
+    }
+}
+
+VECTORIZED void BY_TILES(const Product *p) {
+    EACH_SPAN(block, p->out.rows.length, BLOCK) multiply_block(p, block);
 }

@@ -24,6 +24,8 @@ def decomposition_of(function: Any, args: tuple[Any, ...]) -> Callable[..., Any]
         return lambda whole, _: torch.zeros_like(whole)  # How a distribution checks an integer.
     if native.missing or function not in _DECOMPOSITIONS:
         return None
+    if function is aten.multinomial.default and args[1] != 1:
+        return None
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     small = all(
         t.is_cpu and t.dtype == torch.float32 and 0 < t.numel() <= MAX_ELEMENTS for t in tensors
@@ -124,6 +126,13 @@ def _max(value: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor
     return value.amax(dim, keepdim), value.argmax(dim, keepdim)
 
 
+def _multinomial(odds: Tensor, count: int, replacement: bool = False, **generator: Any) -> Tensor:
+    """The race of exponential clocks, which is how torch draws one sample: the same one."""
+    if not ((odds >= 0).logical_and(odds < math.inf).all() and (odds.amax(-1) > 0).all()):
+        raise RuntimeError("probability tensor contains either `inf`, `nan` or element < 0")
+    return (odds / torch.empty_like(odds).exponential_(**generator)).argmax(-1, keepdim=True)
+
+
 _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.select_backward.default: _select_backward,
     aten.slice_backward.default: _slice_backward,
@@ -141,4 +150,5 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.softplus.default: _softplus,
     aten.softplus_backward.default: _softplus_backward,
     aten.max.dim: _max,
+    aten.multinomial.default: _multinomial,
 }

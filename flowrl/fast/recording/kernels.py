@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from flowrl.fast.native.with_torch import run_beside_torch
+from flowrl.fast.recording.fusion import fused
 from flowrl.fast.recording.native_rules import native_calls
 from flowrl.fast.recording.trace import READ, flatten
 
@@ -39,7 +40,7 @@ def steps_for(operations: Iterable[Operation]) -> list[Step]:
     chosen = [(native_calls(*operation), operation) for operation in operations]
     for in_c, series in itertools.groupby(chosen, key=lambda pair: pair[0] is not None):
         if in_c:
-            calls = tuple(call for calls, _ in series for call in calls or ())
+            calls = fused([call for calls, _ in series for call in calls or ()])
             steps.append(partial(run_beside_torch, calls))
         else:
             steps += [_by_torch(*operation) for _, operation in series]

@@ -1,5 +1,6 @@
 """A trace made ready to replay: a list of calls over memory that is laid out once."""
 
+import dataclasses
 import functools
 import warnings
 from collections import defaultdict
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from flowrl.errors import FlowWarning
 from flowrl.fast.recording.kernels import Operation, Step, steps_for
+from flowrl.fast.recording.native_rules import MAY_OVERWRITE_AN_INPUT
 from flowrl.fast.recording.trace import Op, Trace, View, flatten, replace
 from flowrl.losses.columns import Columns, Rows, take
 from flowrl.losses.outputs import Outputs, copied, on_host
@@ -191,15 +193,31 @@ class _Memory:
         """
         last_use = {b: index for index, op in enumerate(ops) for b in op.reads | op.writes}
         free = defaultdict(list, {kind: blocks[::-1] for kind, blocks in self._scratch.items()})
-        borrowed = {}
+        borrowed: dict[int, tuple[int, torch.device]] = {}
         for index, made in enumerate([inputs, *(sorted(op.writes) for op in ops)], start=-1):
             for buffer in made:
+                if buffer not in self._homes and index >= 0:
+                    ending = [b for b in borrowed if last_use.get(b) == index and b not in kept]
+                    if (spent := self._overwritable(ops[index], ending)) is not None:
+                        self._homes[buffer], borrowed[buffer] = self._homes[spent], borrowed.pop(spent)
                 if buffer not in self._homes:
                     size, device = self._trace.buffers[buffer]
                     kind = borrowed[buffer] = (1 << max(size - 1, 63).bit_length(), device)
                     self._homes[buffer] = free[kind].pop() if free[kind] else self._new_block(kind)
             for buffer in [b for b in borrowed if last_use.get(b, 0) <= index and b not in kept]:
                 free[borrowed.pop(buffer)].append(self._homes[buffer])
+
+    def _overwritable(self, op: Op, ending: list[int]) -> int | None:
+        """One of `ending` whose memory may take the result of `op`, element for element."""
+        if op.name not in MAY_OVERWRITE_AN_INPUT or op.changes or not (result := op.results[0]):
+            return None
+        views = [leaf for leaf in flatten([op.args, [*op.kwargs.values()]]) if type(leaf) is View]
+        for buffer in dict.fromkeys(view.buffer for view in views if view.buffer in ending):
+            same = dataclasses.replace(result, buffer=buffer)
+            is_as_large = self._trace.buffers[buffer] == self._trace.buffers[result.buffer]
+            if is_as_large and all(view == same for view in views if view.buffer == buffer):
+                return buffer
+        return None
 
     def _new_block(self, kind: tuple[int, torch.device]) -> Tensor:
         block = torch.empty(kind[0], dtype=torch.uint8, device=kind[1])

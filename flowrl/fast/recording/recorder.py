@@ -57,7 +57,7 @@ class Recorder(TorchDispatchMode):
                 self.refuse("it uses a sparse, complex or subclassed tensor")
                 return function(*args, **kwargs)
             if simpler := decomposition_of(function, args):
-                torchs = function(*args, **kwargs)  # For its checks and its strides.
+                torchs = _for_its_form(function, args, kwargs)
                 with self:
                     return _laid_out_like(torchs, simpler(*args, **kwargs))
             if function is aten.lift_fresh.default:
@@ -144,8 +144,15 @@ def _carry_out(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         returned = args[0]
         like = returned.new_empty_strided(returned.shape, returned.stride())
         function(like, *args[1:], **kwargs)
-    run_beside_torch(calls)
+    run_beside_torch([bound.call for bound in calls])
     return returned
+
+
+def _for_its_form(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Torch's result, for its checks and its strides. It uses up no random numbers."""
+    if torch.Tag.nondeterministic_seeded in function.tags:
+        kwargs = kwargs | {"generator": torch.Generator()}
+    return function(*args, **kwargs)
 
 
 def _laid_out_like(model: Any, result: Any) -> Any:

@@ -17,6 +17,8 @@ _ONLY_COMPUTE = {
     *("zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full"),
     *("new_empty", "new_empty_strided", "scalar_tensor", "_softmax", "_log_softmax", "all", "any"),
     *("convolution", "native_batch_norm", "native_layer_norm", "var", "std", "zero_", "where"),
+    *("uniform_", "normal_", "exponential_", "rand", "randn", "rand_like", "randn_like", "randint"),
+    *("_is_all_true", "baddbmm"),
 }
 
 
