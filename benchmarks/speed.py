@@ -1,10 +1,10 @@
 """flowrl beside its peers on the standard workloads. Run it on an otherwise idle machine.
 
-    python benchmarks/speed.py [WORKLOAD ...] [--sbx PYTHON] [--rllib PYTHON] [--chart FILE]
+    python benchmarks/speed.py [WORKLOAD ...] [--only NAME ...] [--chart FILE]
 
 Runs are interleaved, and each figure is the median of `--repeats`. Stable-Baselines3 and RLlib
-get the better of one and two torch threads. SBX and RLlib run when `.venv-sbx` and
-`.venv-rllib` exist (`make peers` builds them), or in the interpreters given.
+get the better of one and two torch threads. The other peers run when their environments exist
+(`make peers` builds them), or in the interpreters given.
 """
 
 import argparse
@@ -20,15 +20,19 @@ from typing import Any
 HERE = Path(__file__).parent
 SOLVE = "solve-cartpole"  # In seconds; all others are in steps a second.
 WORKLOADS = [
-    "ppo-cartpole",
-    "ppo-cartpole-plain",
-    "ppo-cheetah",
-    "simpleq-cartpole",
-    "appo-cartpole",
-    "sac-pendulum",
-    SOLVE,
+    *("ppo-cartpole", "ppo-cartpole-plain", "ppo-cartpole-tensor", "ppo-pendulum"),
+    *("ppo-pendulum-workers", "ppo-cheetah", "ppo-own-model", "ppo-wide", "ppo-small-cnn"),
+    *("ppo-pong", "simpleq-cartpole", "sac-small", "sac-pendulum", "appo-cartpole", SOLVE),
 ]
-BASELINE = "SB3"
+OURS, BASELINE = "flowrl", "SB3"
+PEERS = {  # Each has an environment of its own: its script, and its options.
+    "SBX": ("with_sb3.py", {"module": "sbx", "threads": 1}),
+    "RLlib": ("with_rllib.py", {}),
+    "RLtools": ("with_rltools.py", {}),
+    "Rejax": ("with_rejax.py", {}),
+}
+COLOURS = {BASELINE: "#6b7280", "SBX": "#f59e0b", "RLlib": "#10b981"}
+COLOURS |= {"RLtools": "#dc2626", "Rejax": "#7c3aed"}
 
 Runs = dict[str, dict[str, list[dict[str, float]]]]  # By workload, then contender.
 
@@ -66,23 +70,21 @@ class Contender:
 
 def enter_contenders(stack: contextlib.ExitStack, arguments: argparse.Namespace) -> list[Contender]:
     entries: list[tuple[str, Any, str, dict[str, Any]]] = [
-        ("flowrl", sys.executable, "with_flowrl.py", {"compile": None}),
-        ("flowrl, uncompiled", sys.executable, "with_flowrl.py", {"compile": False}),
+        (OURS, sys.executable, "with_flowrl.py", {}),
         (BASELINE, sys.executable, "with_sb3.py", {"module": "stable_baselines3"}),
-        ("SBX", arguments.sbx, "with_sb3.py", {"module": "sbx", "threads": 1}),
-        ("RLlib", arguments.rllib, "with_rllib.py", {}),
+        *((name, getattr(arguments, name.lower()), *peer) for name, peer in PEERS.items()),
     ]
     return [
         stack.enter_context(contextlib.closing(Contender(name, python, script, **options)))
         for name, python, script, options in entries
-        if Path(python).exists()
+        if Path(python).exists() and (name == OURS or name in (arguments.only or [name]))
     ]
 
 
 def race(contenders: list[Contender], workloads: list[str], repeats: int, seconds: float) -> Runs:
     runs: Runs = {workload: defaultdict(list) for workload in workloads}
     for workload in workloads:
-        entrants = [c for c in contenders if workload != SOLVE or c.name in ("flowrl", BASELINE)]
+        entrants = [c for c in contenders if workload != SOLVE or c.name in (OURS, BASELINE)]
         for contender in entrants:
             if contender.name in (BASELINE, "RLlib"):
                 contender.use_better_thread_count(workload)
@@ -99,54 +101,57 @@ def median(runs: Runs, workload: str, name: str, field: str = "value") -> float 
     return statistics.median(values) if values else None
 
 
-def speed_up(runs: Runs, workload: str, name: str) -> float | None:
-    """Against Stable-Baselines3, which has no APPO, and so is there represented by its PPO."""
-    own = median(runs, workload, name)
-    baseline = median(runs, workload.replace("appo", "ppo"), BASELINE)
-    if own is None or baseline is None:
+def lead(runs: Runs, workload: str, peer: str) -> float | None:
+    """How many times as fast as `peer` flowrl is."""
+    ours, theirs = (median(runs, workload, name) for name in (OURS, peer))
+    if ours is None or theirs is None:
         return None
-    return baseline / own if workload == SOLVE else own / baseline
+    return theirs / ours if workload == SOLVE else ours / theirs
 
 
 def table(runs: Runs, names: list[str]) -> str:
     def cell(workload: str, name: str) -> str:
         if (value := median(runs, workload, name)) is None:
             return ""
-        ratio = None if name == BASELINE else speed_up(runs, workload, name)
+        ratio = None if name == OURS else lead(runs, workload, name)
         figure = f"{value:.1f} s" if workload == SOLVE else f"{value:,.0f}"
-        return figure + (f" ({ratio:.1f}×)" if ratio else "")
+        return figure + (f" ({ratio:.{1 if ratio >= 2 else 2}f}×)" if ratio else "")
 
-    def warm_ups(workload: str) -> str:
-        seconds = (median(runs, workload, name, "warm_up_s") for name in names)
-        return " / ".join("–" if value is None else f"{value:.1f}" for value in seconds)
+    def warm_up(name: str) -> str:
+        seconds = list(filter(None, (median(runs, w, name, "warm_up_s") for w in runs)))
+        return f"{min(seconds):.1f} to {max(seconds):.1f}" if seconds else ""
 
-    rows = [["Workload", *names, "Warm-up, s"], ["---", *["--:"] * len(names), "---"]]
-    rows += [[f"`{w}`", *(cell(w, name) for name in names), warm_ups(w)] for w in runs]
+    rows = [["Workload", *names], ["---", *["--:"] * len(names)]]
+    rows += [[f"`{w}`", *(cell(w, name) for name in names)] for w in runs]
+    rows.append(["Warm-up, s", *map(warm_up, names)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def draw_chart(runs: Runs, names: list[str], path: str) -> None:
+def draw_chart(runs: Runs, path: str) -> None:
     from matplotlib.figure import Figure
 
-    colours = {"flowrl": "#2563eb", BASELINE: "#6b7280", "SBX": "#f59e0b", "RLlib": "#10b981"}
-    figure = Figure(figsize=(7.5, 4.8), layout="constrained")
+    figure = Figure(figsize=(8, 1 + 0.38 * len(runs)), layout="constrained")
     axes = figure.subplots()
-    other_work = (SOLVE, "appo-cartpole")  # There the baseline makes other updates.
-    workloads = [workload for workload in runs if workload not in other_work]
-    for row, workload in enumerate(workloads):
-        ratios = {name: speed_up(runs, workload, name) for name in names if name in colours}
-        bars = [(name, ratio) for name, ratio in ratios.items() if ratio]
-        for place, (name, ratio) in enumerate(bars):
-            y = row + 0.21 * (place - (len(bars) - 1) / 2)
-            bar = axes.barh(y, ratio, 0.19, color=colours[name], label=name)
-            axes.bar_label(bar, [f"{ratio:.1f}×"], padding=3, fontsize=8)
-    handles, labels = axes.get_legend_handles_labels()
-    unique = dict(zip(labels, handles, strict=True))
-    axes.legend(unique.values(), unique.keys(), frameon=False, loc="lower right")
-    axes.set_yticks(range(len(workloads)), workloads)
-    axes.invert_yaxis()
-    axes.set_xlabel("Speed relative to Stable-Baselines3, on the same work")
+    for peer, colour in COLOURS.items():
+        points = [(x, y) for y, workload in enumerate(runs) if (x := lead(runs, workload, peer))]
+        if points:
+            axes.scatter(*zip(*points, strict=True), color=colour, label=peer, zorder=3)
+        for x, y in points:
+            side, text = -11 if peer == "SBX" else 5, f"{x:.{1 if x >= 2 else 2}f}"
+            place: Any = {"xytext": (0, side), "textcoords": "offset points", "ha": "center"}
+            axes.annotate(text, (x, y), color=colour, fontsize=7.5, **place)
+    axes.set_xscale("log")
+    ticks = [0.5, 1, 2, 5, 10, 20, 50]
+    axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
+    axes.minorticks_off()
+    left = axes.get_xlim()[0] / 1.1
+    axes.axvspan(left, 1, color="#fee2e2")
+    axes.set(xlim=(left, None), ylim=(len(runs) - 0.4, -0.7))
+    axes.set_yticks(range(len(runs)), list(runs))
+    axes.grid(axis="y", color="#e5e7eb")
+    axes.set_xlabel("flowrl's speed over each peer's. In the red band, the peer is the faster")
     axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(frameon=False, loc="outside upper center", ncols=len(COLOURS))
     figure.savefig(path, dpi=110)
 
 
@@ -155,8 +160,9 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, metavar="WORKLOAD")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2.0, help="timed, for each run")
-    parser.add_argument("--sbx", default=HERE.parent / ".venv-sbx/bin/python")
-    parser.add_argument("--rllib", default=HERE.parent / ".venv-rllib/bin/python")
+    parser.add_argument("--only", nargs="+", choices=[BASELINE, *PEERS], help="the peers to race")
+    for name in map(str.lower, PEERS):
+        parser.add_argument(f"--{name}", default=HERE.parent / f".venv-{name}/bin/python")
     parser.add_argument("--chart", help="a picture to write")
     parser.add_argument("--json", help="a file to write every run to")
     arguments = parser.parse_args()
@@ -170,7 +176,7 @@ def main() -> None:
     if arguments.json:
         Path(arguments.json).write_text(json.dumps(runs))
     if arguments.chart:
-        draw_chart(runs, names, arguments.chart)
+        draw_chart(runs, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -137,20 +137,20 @@ WORKLOADS: dict[str, tuple[Any, Any, dict[str, Any]]] = {
 }
 
 
-def solve(seed: int, compile: bool | None) -> dict[str, float]:
+def solve(seed: int) -> dict[str, float]:
     build, settings = fl.PPO, fl.preset("ppo", "CartPole-v1")
     started = time.perf_counter()
-    with build("CartPole-v1", seed=seed, compile=compile, **settings) as algorithm:
+    with build("CartPole-v1", seed=seed, **settings) as algorithm:
         result = algorithm.run({"episode_reward_mean": 475}, progress=False)
         return {"value": time.perf_counter() - started, "steps": result["timesteps_total"]}
 
 
-def run(workload: str, seed: int, seconds: float, compile: bool | None) -> dict[str, float]:
+def run(workload: str, seed: int, seconds: float) -> dict[str, float]:
     if workload == "solve-cartpole":
-        return solve(seed, compile)
+        return solve(seed)
     build, env, settings = WORKLOADS[workload]
     counter = fl.STEPS_TRAINED_COUNTER if build is fl.APPO else fl.STEPS_SAMPLED_COUNTER
-    with build(env, seed=seed, compile=compile, **settings) as algorithm:
+    with build(env, seed=seed, **settings) as algorithm:
         warm_up = warm_up_steps(workload) * (4 if build is fl.APPO else 1)
         return measure(lambda: algorithm.train()["counters"][counter], warm_up, seconds)
 

@@ -15,6 +15,8 @@ class BoundedBehavior(Behavior):
     has the one that the network gives and comes before it.
     """
 
+    rule, log_std_range = "bounded", LOG_STD_RANGE
+
     def __init__(
         self, spec: ActingSpec, model: ActingModel, random_timesteps: int, stddev: float | None
     ) -> None:
@@ -22,21 +24,25 @@ class BoundedBehavior(Behavior):
         self.random_timesteps = random_timesteps
         self.stddev = stddev
         self._is_trained = False  # Already, from a dataset.
-        self._center = (self.actions.high + self.actions.low) / 2
-        self._reach = (self.actions.high - self.actions.low) / 2
+        self.center = (self.actions.high + self.actions.low) / 2
+        self.reach = (self.actions.high - self.actions.low) / 2
 
     def load(self, snapshot: Snapshot) -> None:
         super().load(snapshot)
         self._is_trained = bool(snapshot.extra)
 
+    @property
+    def acts_at_random(self) -> bool:
+        return self.timestep < self.random_timesteps and not self._is_trained
+
     def act(
         self, obs: np.ndarray, state: np.ndarray | None, explore: bool, keys: Keys
     ) -> tuple[np.ndarray, None, None]:
-        if explore and self.timestep < self.random_timesteps and not self._is_trained:
+        if explore and self.acts_at_random:
             unit = 2 * self.rng.random((len(obs), self.actions.num_continuous), np.float32) - 1
         else:
             unit = self.unit_actions(obs, explore, keys)
-        return self.actions.pack(None, self._center + self._reach * unit), None, None
+        return self.actions.pack(None, self.center + self.reach * unit), None, None
 
     def unit_actions(self, obs: np.ndarray, explore: bool, keys: Keys) -> np.ndarray:
         """The network's actions, in [−1, 1]."""

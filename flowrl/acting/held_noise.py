@@ -59,12 +59,12 @@ class GaussianHeldNoise(HeldNoise):
 
     def use(self, weights: Weights) -> None:
         super().use(weights)
-        self._scale = np.array(weights.others.get("action_scale") or (0, 1), np.float32)
+        self.scale = np.array(weights.others.get("action_scale") or (0, 1), np.float32)
 
     def act(
         self, obs: np.ndarray, state: np.ndarray | None, explore: bool, keys: Keys
     ) -> tuple[np.ndarray, np.ndarray, None]:
-        (center, reach), (mean, log_std, action) = self._scale, self.gaussian(obs, explore, keys)
+        (center, reach), (mean, log_std, action) = self.scale, self.gaussian(obs, explore, keys)
         inputs = np.concatenate([center + reach * mean, np.log(reach) + log_std], axis=1)
         return self.actions.pack(None, center + reach * action), inputs, None
 

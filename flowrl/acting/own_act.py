@@ -20,10 +20,22 @@ Acted = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]
 class ActBehavior(Behavior):
     """The columns that `act` gives travel through the sampler as one record a row."""
 
+    rule = "own act"
+
     def act(self, obs: np.ndarray, state: np.ndarray | None, explore: bool, keys: Keys) -> Acted:
         actions, columns, after = self.forward(self.features(obs), state, bool(explore))
         actions = np.asarray(actions, self.actions.dtype).reshape(len(obs), *self.actions.shape)
-        return actions, _records(columns, len(obs)), None if state is None else after
+        return actions, self.records(columns, len(obs)), None if state is None else after
+
+    @staticmethod
+    def records(columns: dict[str, Any], rows: int) -> np.ndarray | None:
+        if not columns:
+            return None
+        arrays = {name: np.asarray(column) for name, column in columns.items()}
+        records = np.empty(rows, [(name, a.dtype, a.shape[1:]) for name, a in arrays.items()])
+        for name, array in arrays.items():
+            records[name] = array
+        return records
 
     def annotate(self, columns: dict[str, np.ndarray], outputs: np.ndarray | None) -> None:
         if outputs is not None:
@@ -34,18 +46,10 @@ class ActBehavior(Behavior):
         columns[SampleBatch.WEIGHTS_VERSION] = np.full(rows, self.version)
 
 
-def _records(columns: dict[str, Any], rows: int) -> np.ndarray | None:
-    if not columns:
-        return None
-    arrays = {name: np.asarray(column) for name, column in columns.items()}
-    records = np.empty(rows, [(name, a.dtype, a.shape[1:]) for name, a in arrays.items()])
-    for name, array in arrays.items():
-        records[name] = array
-    return records
-
-
 class _Script(ActingModel):
     """A function, whose draws from the global generators are seeded and whose state is saved."""
+
+    runs_user_code = True
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function

@@ -38,7 +38,7 @@ class QBehavior(Behavior):
         super().__init__(spec, model)
         self.reader = reader
         self.num_actions = reader.head.num_actions
-        self._reads_as_is = reader.support is None and not reader.head.dueling
+        self.reads_as_is = reader.support is None and not reader.head.dueling
 
     def act(self, obs: np.ndarray, state: np.ndarray | None, explore: bool, keys: Keys) -> Acted:
         legal = self.legal_actions(obs)
@@ -67,7 +67,7 @@ class QBehavior(Behavior):
         if noisy and self.reader.noise_size:
             noise = self.rng.standard_normal(self.reader.noise_size, np.float32)
         outputs, state = (forward or self.forward)(self.features(obs), state, noise)
-        q_values = outputs if self._reads_as_is else self.reader.q_values(outputs)
+        q_values = outputs if self.reads_as_is else self.reader.q_values(outputs)
         return (q_values if legal is None else np.where(legal, q_values, ILLEGAL)), state
 
     def td_errors(self, batch: SampleBatch) -> np.ndarray:
@@ -86,6 +86,8 @@ class QBehavior(Behavior):
 
 class EpsilonGreedy(QBehavior):
     """A random legal action with probability ε."""
+
+    rule = "epsilon greedy"
 
     def __init__(
         self, spec: ActingSpec, model: ActingModel, reader: QReader, schedule: PiecewiseLinear
@@ -119,6 +121,8 @@ class EpsilonGreedy(QBehavior):
 
 class PerWorkerEpsilonGreedy(EpsilonGreedy):
     """Ape-X: each remote worker keeps an ε of its own. The local one follows the schedule."""
+
+    rule = "epsilon greedy"
 
     def assign(self, seed: np.random.SeedSequence, worker_index: int, num_workers: int) -> None:
         super().assign(seed, worker_index, num_workers)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ class TorchModel(ActingModel):
     What acting changes in the module, such as a step count, stays until the driver changes it too.
     """
 
+    runs_user_code = True
+
     def __init__(
         self,
         module: nn.Module,
@@ -38,13 +41,13 @@ class TorchModel(ActingModel):
         self._parameters = [module.get_parameter(name) for name in layout]
         self._bound: list[Tensor] = []
         self._received: Mapping[str, Any] = {}
-        self._seed = 0
+        self.seed = 0
         self._attributes: AttributeState | None = None
         state = initial_state_of(module, 1)
         dtype = torch.float32 if state is None else state.dtype
         self._warm_up = WARM_UP if compiles else None
         function = functools.partial(_with_state_as, dtype, call, module)
-        self._function = fast.recorded_function(function, self._warm_up)
+        self.function = fast.recorded_function(function, self._warm_up)
 
     def bind(self, parameters: Sequence[np.ndarray]) -> Forward:
         self._bound = [torch.from_numpy(array) for array in parameters]
@@ -65,24 +68,30 @@ class TorchModel(ActingModel):
         load_others(self.module, changed)
 
     def forward(self, obs: np.ndarray, state: np.ndarray | None, other: Any) -> Any:
-        self._seed += 1
-        with self._seeded(self._seed), working_on(CPU):
-            return self._function(obs, state, other)
+        self.seed += 1
+        with working_on(CPU):
+            return self.function(obs, state, other, seeded=self._borrowed)
+
+    def _borrowed(self) -> AbstractContextManager[None]:
+        return self._seeded(self.seed)
+
+    def proof_for(self, *inputs: Any) -> Any:
+        return self.function.proof_for(*inputs)
 
     def initial_state(self, rows: int, shape: tuple[int, ...]) -> np.ndarray:
-        self._seed += 1
-        with self._seeded(self._seed), torch.no_grad(), working_on(CPU):
+        self.seed += 1
+        with self._borrowed(), torch.no_grad(), working_on(CPU):
             return as_arrays(initial_state_of(self.module, rows))
 
     def obstacle(self, *inputs: Any) -> str | None:
         """It is tried on `inputs`, as it would be once a worker had warmed up."""
-        self._function = fast.recorded_function(self._function.function, self._warm_up and 0)
+        self.function = fast.recorded_function(self.function.function, self._warm_up and 0)
         for _ in range(3):
             self.forward(*inputs)
-        return self._function.obstacle()
+        return self.function.obstacle()
 
     def reseed(self, seed: int) -> None:
-        self._seed = seed
+        self.seed = seed
         self._attributes = self._attributes or AttributeState(self.module, tensors=False)
 
     def state_dict(self) -> dict[str, Any]:
@@ -92,16 +101,16 @@ class TorchModel(ActingModel):
             if not is_same(buffer, self._received.get(name))
         }
         attributes = self._attributes and self._attributes.state_dict()
-        state = {"seed": self._seed, "buffers": changed, "attributes": attributes}
-        return state | {"recording": self._function.state_dict()}
+        state = {"seed": self.seed, "buffers": changed, "attributes": attributes}
+        return state | {"recording": self.function.state_dict()}
 
     def unsaved(self) -> list[str]:
         return self._attributes.unsaved() if self._attributes else []
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state:
-            self._seed = state["seed"]
-            self._function.load_state_dict(state.get("recording", {}))
+            self.seed = state["seed"]
+            self.function.load_state_dict(state.get("recording", {}))
             load_others(self.module, {**self._received, **state["buffers"]})
             if self._attributes and state["attributes"]:
                 self._attributes.load_state_dict(state["attributes"])

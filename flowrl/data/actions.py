@@ -39,13 +39,21 @@ class ActionCodec:
         self.high = _joined([box.high for box in boxes])
         self.num_continuous = len(self.low)
 
-        self._is_discrete = isinstance(space, spaces.Discrete)
+        self.is_discrete = isinstance(space, spaces.Discrete)
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else 0
         self._nested = is_nested(space)
         self._width = len(self.categories) + self.num_continuous
         keeps_shape = isinstance(space, spaces.Discrete | spaces.Box)
         self.shape: tuple[int, ...] = self._parts[0].shape if keeps_shape else (self._width,)
         self.dtype = np.dtype(np.float32 if boxes else np.int64)
+
+    @property
+    def float32_bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """If decoding does nothing but clip to these."""
+        if not isinstance(self.space, spaces.Box) or self.space.dtype != np.float32:
+            return None
+        low, high = _castable_bounds(self.space)
+        return low.ravel(), high.ravel()
 
     def scale(self) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
         """The middle and the half-width of each continuous value; None if all are 0 and 1.
@@ -109,7 +117,7 @@ class ActionCodec:
 
     def decode_rows(self, stored: np.ndarray) -> list[Any]:
         """Each of the stored actions as a member of the space."""
-        if self._is_discrete:
+        if self.is_discrete:
             return stored.tolist()
         if not self._nested:
             return self._parts[0].rows(self.decode_batch(stored))
@@ -118,7 +126,7 @@ class ActionCodec:
 
     def decode_batch(self, stored: np.ndarray) -> Any:
         """The stored actions in the form that a vector env takes."""
-        if self._is_discrete:
+        if self.is_discrete:
             return stored.astype(self._parts[0].dtype)
         if not self._nested:
             return self._parts[0].decode(stored)

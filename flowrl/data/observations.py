@@ -56,7 +56,7 @@ class ObservationCodec:
         self.feature_shape: tuple[int, ...] = self.shape if keeps_shape else (width,)
         keeps_bytes = keeps_shape and self.dtype == np.uint8 and bool(self.images)
         self._feature_dtype = np.dtype(np.uint8 if keeps_bytes else np.float32)
-        self._stored_in_feature_shape = keeps_shape or self._nested
+        self.stored_in_feature_shape = keeps_shape or self._nested
 
     def encode(self, obs: Any, agent: Hashable | None = None) -> np.ndarray:
         """A copy of one observation, in stored form. `agent` is whose it is."""
@@ -86,7 +86,7 @@ class ObservationCodec:
 
     def features(self, stored: np.ndarray) -> np.ndarray:
         """A network's input for stored rows: `stored` itself, if nothing has to change."""
-        if self._stored_in_feature_shape:
+        if self.stored_in_feature_shape:
             return stored.astype(self._feature_dtype, copy=False)
         features = np.zeros((len(stored), *self.feature_shape), np.float32)
         self._parts[0].write(stored, features)

@@ -27,9 +27,14 @@ Forward = Callable[..., Any]
 class ActingModel:
     """A worker's copy of a model. One that holds nothing but parameters defines only `bind`."""
 
+    runs_user_code = False
+
     def obstacle(self, *inputs: Any) -> str | None:
         """Why its forward pass on such `inputs` is not on the fast path; None if it is."""
         return None
+
+    def proof_for(self, *inputs: Any) -> Any:
+        """The recording that stands for its forward pass on such `inputs`, if one does."""
 
     def bind(self, parameters: Sequence[np.ndarray]) -> Forward:
         """Its forward pass over `parameters`, which it views and does not copy."""

@@ -28,6 +28,8 @@ _FIXED_SETTINGS = {
 class ClippedAtariGroup(SameStepGroup):
     """Trains on the sign of each reward, and reports the game's own score."""
 
+    _is_regular = False
+
     def _complete(self, step: Step) -> Step:
         step = super()._complete(step)
         return step._replace(rewards=np.sign(step.rewards), scores=step.rewards)

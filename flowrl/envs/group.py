@@ -42,6 +42,8 @@ class EnvGroup(ABC):
     """
 
     keeps_last_state = True  # Whether an episode's last `state()` can be read before the reset.
+    is_regular = False  # Whether `valid` and `scores` are None on every step.
+    is_made_of_tensors = False
 
     def __init__(
         self, num_envs: int, observation_space: Any, action_space: Any, masks_in_info: bool

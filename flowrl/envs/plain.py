@@ -34,8 +34,8 @@ class PlainGroup(EnvGroup):
         self._batch_shape = (self.num_envs, *self.observations.shape)
         self._all_false = np.zeros(self.num_envs, bool)  # Shared by steps on which nothing ends.
         self._all_false.flags.writeable = False
-        is_box = isinstance(self.observations.space, spaces.Box)
-        self._shape_stored_as_is = self.observations.shape if is_box else None
+        self.stores_as_is = isinstance(self.observations.space, spaces.Box)
+        self.is_regular = not restart_failed_envs
 
     @property
     def envs(self) -> list[Any]:
@@ -46,7 +46,7 @@ class PlainGroup(EnvGroup):
         obs = np.empty(self._batch_shape, self.observations.dtype)
         for slot in range(self.num_envs):
             try:
-                obs[slot] = self._begin_episode(slot, None if seeds is None else int(seeds[slot]))
+                obs[slot] = self.begin_episode(slot, None if seeds is None else int(seeds[slot]))
             except Exception as error:
                 obs[slot] = self._restart(slot, error)
         return obs
@@ -57,9 +57,8 @@ class PlainGroup(EnvGroup):
         return True
 
     def step(self, stored_actions: np.ndarray) -> Step:
-        # This runs for every env step, so the usual case makes no calls of its own.
-        num_envs, codec, shape = self.num_envs, self.observations, self._shape_stored_as_is
-        new_obs = np.empty(self._batch_shape, codec.dtype)
+        num_envs = self.num_envs
+        new_obs = np.empty(self._batch_shape, self.observations.dtype)
         rewards = np.zeros(num_envs)
         terminateds = truncateds = self._all_false
         infos: list[Any] = [None] * num_envs
@@ -71,17 +70,11 @@ class PlainGroup(EnvGroup):
             except Exception as error:
                 errors[slot] = error
                 continue
-            try:
-                obs, reward, terminated, truncated, infos[slot] = result
-            except (TypeError, ValueError):
-                raise malformed_step(result) from None
-            as_is = type(obs) is np.ndarray and obs.shape == shape and obs.dtype == codec.dtype
-            new_obs[slot] = obs if as_is else self.encode(obs, infos[slot])
-            rewards[slot] = reward if isinstance(reward, float) else as_reward(reward)
+            new_obs[slot], rewards[slot], terminated, truncated, infos[slot] = self.read(result)
             if terminated or truncated:
                 if not ended:
                     terminateds, truncateds = np.zeros((2, num_envs), bool)
-                terminateds[slot], truncateds[slot] = bool(terminated), bool(truncated)
+                terminateds[slot], truncateds[slot] = terminated, truncated
                 ended.append(slot)
         step = Step(
             new_obs, rewards, terminateds, truncateds, new_obs, ended, None, None, infos, []
@@ -89,6 +82,19 @@ class PlainGroup(EnvGroup):
         if ended or errors or self._restarts.failures_in_a_row:
             return self._begin_next_episodes(step, errors)
         return step
+
+    def read(self, result: Any) -> tuple[np.ndarray, float, bool, bool, Any]:
+        """What an env's `step` gave, checked. The observation may still be the env's own array."""
+        try:
+            obs, reward, terminated, truncated, info = result
+        except (TypeError, ValueError):
+            raise malformed_step(result) from None
+        codec = self.observations
+        is_array = self.stores_as_is and type(obs) is np.ndarray
+        if not (is_array and obs.shape == codec.shape and obs.dtype == codec.dtype):
+            obs = self.encode(obs, info)
+        reward = reward if isinstance(reward, float) else as_reward(reward)
+        return obs, reward, bool(terminated), bool(truncated), info
 
     def _begin_next_episodes(self, step: Step, errors: dict[int, Exception]) -> Step:
         """Complete `step` by resetting the envs that ended, and rebuilding those that raised."""
@@ -98,7 +104,7 @@ class PlainGroup(EnvGroup):
             for listener in self.before_reset:
                 listener(step, slot)
             try:
-                obs[slot] = self._begin_episode(slot, None)
+                obs[slot] = self.begin_episode(slot, None)
             except Exception as error:
                 errors[slot] = error
         restarted = sorted(errors)
@@ -115,7 +121,7 @@ class PlainGroup(EnvGroup):
         ended = [slot for slot in step.ended if valid[slot]]
         return step._replace(obs=obs, ended=ended, valid=valid, restarted=restarted)
 
-    def _begin_episode(self, slot: int, seed: int | None) -> np.ndarray:
+    def begin_episode(self, slot: int, seed: int | None) -> np.ndarray:
         env, next_seed = self._envs[slot], self._next_seeds.pop(slot, None)
         seed = next_seed if seed is None else seed
         obs, info = reset_env(env) if seed is None else reset_env(env, seed=seed)
@@ -128,7 +134,7 @@ class PlainGroup(EnvGroup):
         discard(self._envs[slot])
         self._envs[slot] = self._make_env(slot)
         seeds = self._restarts.next_seeds(1)
-        return self._begin_episode(slot, seeds[0] if seeds else None)
+        return self.begin_episode(slot, seeds[0] if seeds else None)
 
     def info_of(self, step: Step, slot: int) -> dict[str, Any]:
         return step.infos[slot] or {}

@@ -26,7 +26,7 @@ class VectorGroup(EnvGroup):
     plain envs, and so expects one entry of `envs` for each.
     """
 
-    _makes_resets = False
+    _makes_resets, _is_regular = False, True
     _fractional_keys: Sequence[str] = ()
 
     def __init__(
@@ -45,6 +45,7 @@ class VectorGroup(EnvGroup):
         self._make_env = make_env
         self._restarts = Restarts(restart_failed_envs)
         self._stands_in = stands_in
+        self.is_regular = self._is_regular and not restart_failed_envs
 
     @property
     def envs(self) -> list[Any]:
@@ -159,6 +160,7 @@ class VectorGroup(EnvGroup):
 class NextStepGroup(VectorGroup):
     """For an env that ignores the action after an episode's end, and resets in its place."""
 
+    _is_regular = False
     _resetting: Sequence[int] = ()
 
     def _begin_episodes(self, seeds: Sequence[int] | None) -> np.ndarray:

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from flowrl.fast.adam import adam_class as adam_class
     from flowrl.fast.adam import native_step as native_step
     from flowrl.fast.blend import native_blend as native_blend
+    from flowrl.fast.fragments.reel import new_reel as new_reel
     from flowrl.fast.numpy_builder import numpy_model as numpy_model
     from flowrl.fast.numpy_builder import numpy_outputs as numpy_outputs
     from flowrl.fast.recording.functions import recorded_function as recorded_function
     from flowrl.fast.recording.replay import recorded_gradients as recorded_gradients
     from flowrl.fast.unmoved import watch_parameters as watch_parameters
+    from flowrl.fast.whole_steps import new_whole_steps as new_whole_steps
 
 SWITCH = "FLOWRL_FAST"
 SWITCHED_OFF = f"{SWITCH}=0"
@@ -26,11 +28,13 @@ _HOMES = {
     "adam_class": "adam",
     "native_step": "adam",
     "native_blend": "blend",
+    "new_reel": "fragments.reel",
     "numpy_model": "numpy_builder",
     "numpy_outputs": "numpy_builder",
     "recorded_function": "recording.functions",
     "recorded_gradients": "recording.replay",
     "watch_parameters": "unmoved",
+    "new_whole_steps": "whole_steps",
 }
 
 

@@ -13,11 +13,10 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 
 from flowrl import fast
 from flowrl.fast import native
-from flowrl.fast.unmoved import Unmoved, same_contents
+from flowrl.fast.unmoved import Unmoved
 from flowrl.losses.objective import Gradients, Objective
 
 _UNSUPPORTED = ("amsgrad", "maximize", "capturable", "differentiable", "fused")
-_UNSCALED = [1.0, 1.0]
 _STATE = ("exp_avg", "exp_avg_sq", "step")
 
 
@@ -45,14 +44,13 @@ class NativeStep:
         self._apart = apart
         self._objective = objective
         self._optimizer: Any = objective.optimizer
-        self._totals = np.zeros(2, np.float32)
+        self.totals = np.zeros(2, np.float32)
         self._gradients: Gradients | None = None
-        self._unmoved = Unmoved((), ())
+        self._unmoved = Unmoved(())
         self._state: object = None
         self._groups: object = None
-        self._same_options = same_contents(())
+        self._same_options = Unmoved(())
         self._settings = np.zeros((2, 0, 7), np.float32)  # By part and group.
-        self._scales = _UNSCALED
         self._fits = False
 
     def fits(self) -> bool:
@@ -65,22 +63,19 @@ class NativeStep:
         return self._fits
 
     def norms(self) -> list[float]:
-        self._totals.fill(0)
-        self._scales = _UNSCALED
+        self.totals.fill(0)
         native.run(self._squares)
-        return list(map(math.sqrt, self._totals.tolist()))
+        return list(map(math.sqrt, self.totals.tolist()))
+
+    def clipping(self, limit: np.ndarray, loss: np.ndarray, stop: np.ndarray) -> list[Any]:
+        """Calls that leave the squared norms in `totals`, and make `descent` clip to `limit`."""
+        scales = self._settings[:, :, 0]
+        clip = native.bind("clip", scales, self.totals, limit, loss, stop)
+        return [native.bind("copy", self.totals, np.zeros((), np.float32)), *self._squares, clip]
 
     def step(self, scales: list[float]) -> None:
-        self._scales = scales
         self._settings[0, :, 0], self._settings[1, :, 0] = scales
-        native.run(self._steps)  # On one thread, as a helper would vie with torch's for a core.
-
-    def finish(self) -> None:
-        """Leave the last gradient clipped, as the plain path does."""
-        if self._scales != _UNSCALED:
-            for part, array in self._arrays:
-                array *= self._scales[part]
-            self._scales = _UNSCALED
+        native.run(self.descent)  # On one thread, as a helper would vie with torch's for a core.
 
     def _read_options(self) -> bool:
         groups = self._optimizer.param_groups
@@ -93,7 +88,7 @@ class NativeStep:
         if len(rows) != self._settings.shape[1]:
             self._settings, self._gradients = np.zeros((2, len(rows), 7), np.float32), None
         self._settings[:] = rows
-        self._groups, self._same_options = groups, same_contents([groups, *groups])
+        self._groups, self._same_options = groups, Unmoved([groups, *groups])
         return True
 
     def _bind(self) -> bool:
@@ -103,7 +98,7 @@ class NativeStep:
         self._gradients = None
         places = [(p, n) for n, group in enumerate(optimizer.param_groups) for p in group["params"]]
         steps, tensors = [], []
-        self._arrays: list[tuple[int, np.ndarray]] = []
+        arrays: list[tuple[int, np.ndarray]] = []
         for (parameter, group), gradient in zip(places, gradients, strict=True):
             if gradient is None:
                 continue
@@ -113,14 +108,14 @@ class NativeStep:
             if not all(map(_is_plain, written)):
                 return False
             part, array = int(parameter in self._apart), _flat(gradient)
-            self._arrays.append((part, array))
+            arrays.append((part, array))
             steps.append(
                 native.bind("adam", *map(_flat, written), array, self._settings[part, group])
             )
             tensors += written
-        self._steps = tuple(steps)
+        self.descent = tuple(steps)
         self._squares = tuple(
-            native.bind("add_squares", self._totals[n : n + 1], a) for n, a in self._arrays
+            native.bind("add_squares", self.totals[n : n + 1], a) for n, a in arrays
         )
         tables = [optimizer.state, *optimizer.state.values()]
         lists = [group["params"] for group in optimizer.param_groups]

@@ -33,15 +33,13 @@ class NumpyNetwork:
     norms: Sequence[tuple[Any, ...]] = ()  # Each layer norm's weight and bias, and its epsilon.
 
     def bind(self, parameters: Sequence[np.ndarray]) -> Forward:
-        is_dense_stack = not (self.lstm or self.norms) and all(
-            len(layer) == 2 for layer in self.layers
-        )
+        is_dense_stack = not self.lstm and all(len(layer) == 2 for layer in self.layers)
+        norms = [(parameters[weight], parameters[bias], eps) for weight, bias, eps in self.norms]
         if is_dense_stack and self.activation in dense.ACTIVATIONS and not native.missing:
             arrays = [parameters[place] for layer in self.layers for place in layer]
-            return dense.Stack(arrays, self.activation).forward
+            return dense.Stack(arrays, self.activation, norms).forward
         layers = [[parameters[place].T for place in layer] for layer in self.layers]
         lstm = [parameters[place].T for place in self.lstm]
-        norms = [(parameters[weight], parameters[bias], eps) for weight, bias, eps in self.norms]
         activate = _ACTIVATE_IN_PLACE[self.activation]
 
         def forward(x: np.ndarray, state: Any, noise: Any) -> tuple[np.ndarray, Any]:

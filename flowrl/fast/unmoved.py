@@ -1,6 +1,5 @@
 """Telling in microseconds that arrays which view some tensors are still good."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,8 +8,7 @@ from torch import Tensor, nn
 
 from flowrl import fast
 from flowrl.fast import native
-
-_ADDRESS, _STRIDES = Tensor.data_ptr, Tensor.stride
+from flowrl.fast.tensor_memory import form_views
 
 
 class Unmoved:
@@ -19,29 +17,43 @@ class Unmoved:
     It keeps all of those alive, so that no identity or address can be used again.
     """
 
-    def __init__(self, collections: Iterable[Any], tensors: Iterable[Tensor]) -> None:
-        self._same_contents = same_contents(collections)
-        self._tensors = list(tensors)
-        self._matrices = [tensor for tensor in self._tensors if tensor.dim() > 1]
-        self._alive = list(map(Tensor.detach, self._tensors))
-        self._addresses = list(map(_ADDRESS, self._tensors))
-        self._strides = list(map(_STRIDES, self._matrices))
+    def __init__(self, collections: Iterable[Any], tensors: Iterable[Tensor] = ()) -> None:
+        self.contents = [(one, None, contents_of(one)) for one in collections]
+        self.tensors = list(tensors)
+        self._alive = list(map(Tensor.detach, self.tensors))
+        self._memory = list(map(_memory_of, self.tensors))
+        self._watch: object = None
 
     def __call__(self) -> bool:
-        return (
-            self._same_contents()
-            and [*map(_ADDRESS, self._tensors)] == self._addresses
-            and [*map(_STRIDES, self._matrices)] == self._strides
+        if self._watch and native.unchanged(self._watch):
+            return True
+        same = list(map(_memory_of, self.tensors)) == self._memory and all(
+            [*map(id, contents_of(one))] == [*map(id, then)] for one, _, then in self.contents
         )
+        contents = itertools.chain(*self.contents)
+        self._watch = same and new_watch((), (), contents, None, self.tensors)
+        return same
 
 
-def same_contents(collections: Iterable[Any]) -> Callable[[], bool]:
-    """A check that these lists and dicts hold the very objects that they hold now."""
-    checks = [(one, None, contents_of(one)) for one in collections]
-    if native.missing:
-        return lambda: all([*map(id, contents_of(c))] == [*map(id, then)] for c, _, then in checks)
-    watch = native.watch((), (), tuple(itertools.chain(*checks)), None)
-    return functools.partial(native.unchanged, watch)
+def _memory_of(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tensor.stride()
+
+
+def new_watch(
+    entries: Iterable[Any],
+    fields: Iterable[Any],
+    contents: Iterable[Any],
+    absent: object,
+    tensors: Iterable[Tensor],
+    memory: Iterable[memoryview] = (),
+) -> object:
+    """For `native.unchanged`, which then also sees any change to the form of one of `tensors`, or
+    to the bytes of `memory`. None if there can be no such thing.
+    """
+    if native.missing or (forms := form_views(tensors)) is None:
+        return None
+    views = [item for view in (*memory, *forms) for item in (view, None, bytes(view))]
+    return native.watch(tuple(entries), tuple(fields), tuple(contents), absent, tuple(views))
 
 
 def contents_of(container: Any, _: object = None) -> tuple[Any, ...]:

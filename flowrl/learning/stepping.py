@@ -15,9 +15,6 @@ class Step(Protocol):
     def step(self, scales: list[float]) -> None:
         """Multiply those two parts by `scales`, and step the optimizer."""
 
-    def finish(self) -> None:
-        """Called after the last step of a series."""
-
 
 class PlainStep:
     def __init__(self, objective: Objective, apart: set[Tensor]) -> None:
@@ -48,9 +45,6 @@ class PlainStep:
             if gradient is not None:
                 parts[parameter in self._apart].append(gradient)
         return parts
-
-    def finish(self) -> None:
-        """Nothing is left to do."""
 
 
 def clip_scales(norms: list[float], grad_clip: float | None) -> list[float]:

@@ -101,7 +101,7 @@ class Update:
         self.source: GradientSource = self.local
         self._plain = PlainStep(self.objective, self._apart)
         self._native = None if compile is False else fast.native_step(self.objective, self._apart)
-        self._step: Step = self._plain
+        self._whole = fast.new_whole_steps(self.local.gradients, self._native)
 
     @property
     def loss(self) -> Callable[[Any], Loss]:
@@ -139,8 +139,11 @@ class Update:
         if self._needs_closure:
             each = [self._step_with_closure(columns, rows) for rows in cuts]
         else:
-            each = self.source.run(columns, cuts, self._descend)
-            self._step.finish()
+            whole = self._whole if self.source is self.local else None
+            each = whole.run(columns, cuts, self.grad_clip, self.lock) if whole else []
+            if len(each) == len(cuts):
+                return each, cuts
+            each += self.source.run(columns, cuts[len(each) :], self._descend)
             self.objective.attach_gradients()
         if not is_finite(each[-1]):
             raise not_finite(self.objective.name, each[-1], columns, cuts[len(each) - 1])
@@ -158,7 +161,7 @@ class Update:
 
     def _descend(self, outputs: Outputs) -> bool:
         native = self._native
-        step = self._step = native if native and native.fits() else self._plain
+        step: Step = native if native and native.fits() else self._plain
         norms = step.norms()
         norm = outputs[GRAD_NORM] = math.hypot(*norms)
         if not math.isfinite(norm + outputs[TOTAL_LOSS]) or outputs.get(STOP_EARLY, 0) > 0:

@@ -1,11 +1,14 @@
 """Calling a function of tensors with arrays."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+Seeded = Callable[[], AbstractContextManager[Any]]
 
 
 class ArrayFunction:
@@ -18,9 +21,13 @@ class ArrayFunction:
         self.function = function
         self._obstacle = obstacle
 
-    def __call__(self, *inputs: Any) -> Any:
-        with torch.no_grad():
+    def __call__(self, *inputs: Any, seeded: Seeded = nullcontext) -> Any:
+        """Any random numbers are drawn within `seeded()`."""
+        with seeded(), torch.no_grad():
             return as_arrays(self.function(*map(as_tensor, inputs)))
+
+    def proof_for(self, *inputs: Any) -> Any:
+        """The recording that stands for a call with such `inputs`, if one does."""
 
     def obstacle(self) -> str | None:
         """Why it is not on the fast path; None if it is."""

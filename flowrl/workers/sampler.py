@@ -178,9 +178,10 @@ class Sampler:
             envs, slot = self.envs.envs, episode.env_index
             hook(episode=episode, env=envs[slot % len(envs)], worker=self.worker, env_index=slot)
 
-    def accept(self, columns: dict[str, np.ndarray], behavior: Behavior) -> None:
+    def accept(self, columns: dict[str, np.ndarray], behavior: Behavior, is_finite: bool = False) -> None:
         """Check a fragment's rows, and count them towards the observation filter."""
-        self.require_finite(columns)
+        if not is_finite:
+            self.require_finite(columns)
         legal = behavior.legal_actions(columns[SampleBatch.OBS])
         if legal is not None and not legal.any(axis=1).all():
             raise DataError("An action_mask allowed no action, but its episode had not ended.")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from flowrl import fast
+from flowrl.acting.behavior import Behavior
 from flowrl.data.batch import DEFAULT_POLICY_ID, Batch, MultiAgentBatch, SampleBatch
 from flowrl.data.masks import mask_size
 from flowrl.data.trajectories import ENV_SHIFT
@@ -53,17 +54,22 @@ class SingleAgentSampler(Sampler):
             states = bool(worker.spec.env_state)
             self._recorder = StepRecorder(envs, self._step_envs, self.infos, states)
             self._step_envs = self._recorder.step
-        if worker.spec.warns_of_masks and _may_give_unused_mask(envs):
-            self._unwatched_step, self._step_envs = self._step_envs, self._step_and_look_for_mask
+        self._looks_for_mask = worker.spec.warns_of_masks and _may_give_unused_mask(envs)
         self._ones = np.ones(self.num_envs, np.int64)
+        self._reel = None
+        has_memory = self.behavior.spec.state_shape is not None or (
+            type(self.behavior).end_episode is not Behavior.end_episode
+        )
+        is_watched = self.watcher or self._recorder
+        if envs.is_regular and not (has_memory or is_watched or self.whole_episodes):
+            length = self.fragment_steps // self.num_envs
+            self._reel = fast.new_reel(self.behavior, envs, length)
+            self._cuts = np.arange(1, self.fragment_steps + 1) % length == 0
 
-    def _step_and_look_for_mask(self, actions: np.ndarray) -> Step:
-        step = self._unwatched_step(actions)
-        info = step.infos[0] if type(step.infos) is list else step.infos
-        if info and has_mask(info) and self._step_envs != self._unwatched_step:
-            self._step_envs = self._unwatched_step
+    def _look_for_mask(self, info: Any) -> None:
+        if self._looks_for_mask and has_mask(info):
+            self._looks_for_mask = False
             self.warn_of_unused_mask()
-        return step
 
     def reset(self, seeds: list[int] | None) -> None:
         self.obs = self.envs.reset(seeds)
@@ -74,17 +80,51 @@ class SingleAgentSampler(Sampler):
         self._begin(list(range(self.num_envs)))
 
     def collect(self) -> Batch:
+        is_reeled = self._reel and len(self._cuts) == self.fragment_steps
+        batch = self._from_reel(self._reel) if is_reeled else self._step_by_step()
+        if self.envs.is_made_of_tensors:
+            self.worker.report.warnings += self.envs.take_warnings()
+        if self.policy_id == DEFAULT_POLICY_ID:
+            return batch
+        return MultiAgentBatch({self.policy_id: batch}, batch.count)
+
+    def _from_reel(self, reel: Any) -> SampleBatch:
+        """The same batch as `_step_by_step` gives. Its episodes are counted afterwards."""
+        desk = reel.desk
+        desk.obs[...], desk.t[...], desk.returns[...] = self.obs, self.t, self.returns
+        ids = self.ids.repeat(desk.length)
+        try:
+            played = reel.play(self.explore, self._look_for_mask if self._looks_for_mask else None)
+        except BaseException:
+            self._count_episodes(reel.endings(), ids)
+            self.require_finite({SampleBatch.OBS: desk.obs, SampleBatch.T: desk.t})
+            raise
+        self.obs, self.t, self.returns = desk.obs.copy(), desk.t.copy(), desk.returns.copy()
+        self.worker.report.acting_time += reel.acting_time.item()
+        columns = played.columns
+        columns[SampleBatch.EPS_ID] = ids
+        if played.endings:
+            self._count_episodes(played.endings, ids)
+        self.accept(columns, self.behavior, played.is_finite)
+        self.behavior.annotate(columns, played.outputs)
+        columns[SampleBatch.CUTS] = self._cuts.copy()
+        return SampleBatch.unchecked(columns, len(ids))
+
+    def _count_episodes(self, endings: list[tuple[int, int, float, int]], ids: np.ndarray) -> None:
+        self.ids, by_slot = self.ids.copy(), ids.reshape(self.num_envs, -1)
+        for step, slot, score, length in endings:
+            self.report_episode(slot, score, length, None)
+            by_slot[slot, step + 1 :] = self.ids[slot] = self.begin_episode(slot)
+
+    def _step_by_step(self) -> SampleBatch:
         if self._recorder:
             self._recorder.begin_fragment()
         records, valid, finished = self._play()
-        self.worker.report.warnings += self.envs.take_warnings()
         batch = self._assemble(records, valid)
         if self.whole_episodes:
             batch = self._hold_back_unfinished(batch, finished)
         batch.columns[SampleBatch.CUTS] = _last_rows_of_envs(batch.columns[SampleBatch.EPS_ID])
-        if self.policy_id == DEFAULT_POLICY_ID:
-            return batch
-        return MultiAgentBatch({self.policy_id: batch}, batch.count)
+        return batch
 
     def _play(self) -> tuple[list[tuple[Any, ...]], dict[int, np.ndarray], list[int]]:
         """A `_RECORD` of each step, the masks of those that have one, and the episodes that ended.
@@ -106,6 +146,8 @@ class SingleAgentSampler(Sampler):
             except Exception:  # A NaN observation gives a NaN action, which envs choke on.
                 self.require_finite({SampleBatch.OBS: obs, SampleBatch.T: t})
                 raise
+            if self._looks_for_mask and step.infos:
+                self._look_for_mask(step.infos[0] if type(step.infos) is list else step.infos)
             new_obs, rewards, terminateds, truncateds, self.obs, ended, mask, scores, _, _ = step
             records.append(
                 (obs, actions, rewards, new_obs, terminateds, truncateds, self.ids, t, outputs,
@@ -212,7 +254,7 @@ class SingleAgentSampler(Sampler):
 
 
 def _may_give_unused_mask(envs: EnvGroup) -> bool:
-    if not mask_size(envs.observations.space, envs.actions.space):
+    if envs.is_made_of_tensors or not mask_size(envs.observations.space, envs.actions.space):
         return False
     return not is_stock(envs.envs[0]) or mentions_mask(envs.envs[0])
 

@@ -296,7 +296,7 @@ def test_a_built_in_loss_is_one_call_into_c(name, env):
         fl.train_one_step(workers, fl.synchronous_parallel_sample(workers).rows(np.arange(32)))
         (update,) = workers.get_policy().updates.values()
         (proof,) = update.local.gradients.proofs.values()
-    assert [step.func for step in proof.program._steps] == [run_beside_torch]
+    assert [step.func for step in proof.program.steps] == [run_beside_torch]
 
 
 @pytest.mark.skipif(bool(native.missing), reason="The C kernels are missing.")
@@ -306,7 +306,7 @@ def test_a_loss_with_torchs_distributions_is_one_call_into_c():
     for _ in range(2):
         update(columns(8, 0))
     (proof,) = update.local.gradients.proofs.values()
-    assert sum(step.func is not run_beside_torch for step in proof.program._steps) <= 2
+    assert sum(step.func is not run_beside_torch for step in proof.program.steps) <= 2
 
 
 REPLAY = {"replay_buffer_config": {"learning_starts": 32}, "min_sample_timesteps_per_reporting": 48}

@@ -96,13 +96,16 @@ class Checked:
         """The arguments of `advance` for actions in the form that a vector env takes."""
         return [_part_at(actions, path) for path in self._acted]
 
+    def parts_of_observation(self, obs: Any) -> list[np.ndarray]:
+        return [_part_at(obs, path) for path, _ in self._observed]
+
     def require_numbers(self, method: str, state: np.ndarray, obs: Any, rewards: Any = ()) -> None:
         """A state may hold infinities, but not NaN."""
         if state.dtype.kind == "f" and np.isnan(state).any():
             raise DataError(f"{self._name}.{method}() gave a state with NaN in it.")
         if not np.isfinite(rewards).all():
             raise DataError(f"{self._name}.step() gave a reward that is NaN or inf.")
-        if not all(np.isfinite(_part_at(obs, path)).all() for path, _ in self._observed):
+        if not all(np.isfinite(part).all() for part in self.parts_of_observation(obs)):
             raise DataError(f"{self._name}.observe() gave an observation with NaN or inf in it.")
 
     def _fault(self, call: str, wanted: str, found: Any) -> DataError:

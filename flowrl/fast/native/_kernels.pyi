@@ -26,12 +26,14 @@ def watch(
     fields: tuple[object, ...],
     contents: tuple[object, ...],
     absent: object,
+    memory: tuple[object, ...] = (),
     /,
 ) -> object:
     """Places and what they should hold, for `unchanged`. Each tuple has three items a place.
 
-    They are a dict, a key and its value; an object, a descriptor and what that gives; and a list or
-    dict, anything, and a tuple of its items, or of its keys and values in turn.
+    They are a dict, a key and its value; an object, a descriptor and what that gives; a list or
+    dict, anything, and a tuple of its items, or of its keys and values in turn; and a memoryview,
+    anything, and its bytes. They are checked in order, up to the first that has changed.
     """
 
 def unchanged(watch: object, /) -> bool:

@@ -6,19 +6,20 @@
 #include <string.h>
 
 /* The arguments. `NAMES` is ("step", "dtype"). `ACTIONS()` gives one for each env. `ODD(slot,
- * result)` stores whatever is not of the usual types, `RESET(slot)` begins the next episode in
- * `OBS`, and `LOOK` is None or is shown the first env's info. */
-enum { NEW_OBS, OBS, REWARDS, ENDS, ARRAYS, NAMES = ARRAYS, ENVS, ACTIONS, ODD, RESET, LOOK, COUNT };
+ * result)` stores any result but an array of `DTYPE` with a float, `RESET(slot)` begins the next
+ * episode in `OBS`, and `LOOK` is None or is shown the first env's info. */
+enum { NEW_OBS, OBS, REWARDS, ENDS, ARRAYS, NAMES = ARRAYS };
+enum { DTYPE = NAMES + 1, ENVS, ACTIONS, ODD, RESET, LOOK, COUNT };
 
 /* Copies `obs` to its row, if it is an array of just that type and shape. */
-static bool store_obs(PyObject *const *args, PyObject *dtype, const Py_buffer *rows,
+static bool store_obs(PyObject *const *args, const Py_buffer *rows,
                       Py_ssize_t slot, PyObject *obs) {
     if (Py_TYPE(obs) != Py_TYPE(args[NEW_OBS])) return false;
     PyObject *own = PyObject_GetAttr(obs, PyTuple_GetItem(args[NAMES], 1));
     Py_XDECREF(own);
     Py_buffer row;
-    if (own != dtype || PyObject_GetBuffer(obs, &row, PyBUF_ND)) return PyErr_Clear(), false;
-    bool fits = row.ndim == rows->ndim - 1;
+    if (own != args[DTYPE] || PyObject_GetBuffer(obs, &row, PyBUF_ND)) return PyErr_Clear(), false;
+    bool fits = row.ndim == rows->ndim - 1 && row.itemsize == rows->itemsize;
     for (int axis = 0; fits && axis < row.ndim; axis++) fits = row.shape[axis] == rows->shape[axis + 1];
     if (fits) memmove((char *)rows->buf + slot * row.len, row.buf, (size_t)row.len);
     PyBuffer_Release(&row);
@@ -30,11 +31,11 @@ static bool made(PyObject *result) {
     return result;
 }
 
-static bool store_result(PyObject *const *args, PyObject *dtype, const Py_buffer *arrays,
+static bool store_result(PyObject *const *args, const Py_buffer *arrays,
                          Py_ssize_t slot, PyObject *result) {
     if (!PyTuple_CheckExact(result) || PyTuple_Size(result) != 5 ||
         !PyFloat_Check(PyTuple_GetItem(result, 1)) ||
-        !store_obs(args, dtype, &arrays[NEW_OBS], slot, PyTuple_GetItem(result, 0)))
+        !store_obs(args, &arrays[NEW_OBS], slot, PyTuple_GetItem(result, 0)))
         return made(PyObject_CallFunction(args[ODD], "nO", slot, result));
     ((double *)arrays[REWARDS].buf)[slot] = PyFloat_AsDouble(PyTuple_GetItem(result, 1));
     for (int kind = 0; kind < 2; kind++) {
@@ -47,14 +48,14 @@ static bool store_result(PyObject *const *args, PyObject *dtype, const Py_buffer
     return made(PyObject_CallFunctionObjArgs(args[LOOK], info, NULL));
 }
 
-static bool step_each(PyObject *const *args, PyObject *dtype, const Py_buffer *arrays,
+static bool step_each(PyObject *const *args, const Py_buffer *arrays,
                       PyObject *actions) {
     Py_ssize_t count = arrays[NEW_OBS].shape[0];
     for (Py_ssize_t slot = 0; slot < count; slot++) {
         PyObject *env = Py_XNewRef(PyList_GetItem(args[ENVS], slot));
         PyObject *action = env ? PyIter_Next(actions) : NULL, *name = PyTuple_GetItem(args[NAMES], 0);
         PyObject *result = action ? PyObject_CallMethodObjArgs(env, name, action, NULL) : NULL;
-        bool stored = result && store_result(args, dtype, arrays, slot, result);
+        bool stored = result && store_result(args, arrays, slot, result);
         Py_XDECREF(env);
         Py_XDECREF(action);
         Py_XDECREF(result);
@@ -81,11 +82,9 @@ PyObject *step_envs(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     while (is_whole && held < ARRAYS && !PyObject_GetBuffer(args[held], &arrays[held], flags)) held++;
     bool stepped = false;
     if (held == ARRAYS && arrays_fit(arrays)) {
-        PyObject *dtype = PyObject_GetAttr(args[NEW_OBS], PyTuple_GetItem(args[NAMES], 1));
-        PyObject *given = dtype ? PyObject_CallNoArgs(args[ACTIONS]) : NULL;
+        PyObject *given = PyObject_CallNoArgs(args[ACTIONS]);
         PyObject *actions = given ? PyObject_GetIter(given) : NULL;
-        stepped = actions && step_each(args, dtype, arrays, actions);
-        Py_XDECREF(dtype);
+        stepped = actions && step_each(args, arrays, actions);
         Py_XDECREF(given);
         Py_XDECREF(actions);
     }

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from flowrl.fast.recording.program import Program, Scratch
 from flowrl.fast.recording.proof import Calls, effect_of, no_collection
 from flowrl.fast.recording.recorder import Recorder
 from flowrl.fast.recording.trace import View, digest_of, replace
-from flowrl.maths.functions import ArrayFunction, as_arrays, as_tensor
+from flowrl.maths.functions import ArrayFunction, Seeded, as_arrays, as_tensor
 
 
 def recorded_function(function: Callable[..., Any], warm_up: int | None) -> ArrayFunction:
@@ -34,7 +35,7 @@ class RecordedFunction(ArrayFunction):
     def __init__(self, function: Callable[..., Any], warm_up: int) -> None:
         super().__init__(function, "")
         self._pacing = Pacing(warm_up)
-        self._proofs: dict[Shape, _Proof] = {}
+        self._proofs: dict[Shape, FunctionProof] = {}
         self._scratch: Scratch = {}
 
     def obstacle(self) -> str | None:
@@ -47,19 +48,19 @@ class RecordedFunction(ArrayFunction):
     def has_given_up(self) -> bool:
         return self._pacing.tier != PROOF
 
-    def __call__(self, *inputs: Any) -> Any:
-        shape = tuple([(x.shape, x.dtype.char) if type(x) is np.ndarray else x for x in inputs])
+    def __call__(self, *inputs: Any, seeded: Seeded = nullcontext) -> Any:
+        shape = _shape_of(inputs)
         if torch_state.unusual() or self._pacing.tier_for(shape) != PROOF:
-            return super().__call__(*inputs)
+            return super().__call__(*inputs, seeded=seeded)
         why: str | None = "what it reads keeps changing"
         if proof := self._proofs.get(shape):
             why = "its tracer" if is_traced() else proof.guard.changed()
-            if not why and (outputs := proof.replay(inputs)) is not None:
+            if not why and (outputs := proof.replay(inputs, seeded)) is not None:
                 self._pacing.replayed()
                 return outputs
             why = f"{why} keeps changing" if why else "it branches on a tensor's value"
             del self._proofs[shape]
-        with no_collection(), torch.no_grad():
+        with seeded(), no_collection(), torch.no_grad():
             outputs, found = _prove(self.function, inputs, self._scratch)
         if isinstance(found, str):
             self._pacing.failed(shape, found)
@@ -69,6 +70,17 @@ class RecordedFunction(ArrayFunction):
         if self.has_given_up:
             self._proofs, self._scratch = {}, {}
         return outputs
+
+    def proof_for(self, *inputs: Any) -> "FunctionProof | None":
+        """Whoever runs its `steps` must `count_replays`."""
+        proof = self._proofs.get(_shape_of(inputs))
+        if not proof or proof.has_effects or self.has_given_up:
+            return None
+        return None if torch_state.unusual() or is_traced() or proof.guard.changed() else proof
+
+    def count_replays(self, count: int) -> None:
+        self._pacing.replays += count
+        self._pacing.replayed(count)
 
     def state_dict(self) -> dict[str, Any]:
         return self._pacing.state_dict()
@@ -81,20 +93,35 @@ class RecordedFunction(ArrayFunction):
         return vars(self) | {"_proofs": {}, "_scratch": {}}
 
 
-class _Proof:
+def _shape_of(inputs: tuple[Any, ...]) -> Shape:
+    return tuple([(x.shape, x.dtype.char) if type(x) is np.ndarray else x for x in inputs])
+
+
+class FunctionProof:
+    """Its `steps` compute `arrays`, which are nested as the outputs are, from `inputs`."""
+
     def __init__(self, guard: Guard, program: Program, outputs: Any, digest: int) -> None:
         self.guard, self.digest = guard, digest
+        self.steps, self.is_random = program.steps, program.is_random
+        self.has_checks, self.has_effects = program.has_checks, program.has_effects
         self._run = program.run_whole
         self._inputs = [(int(place), array) for place, array in program.input_arrays]
+        self.inputs = [array for _, array in self._inputs]
         places = map(str, itertools.count())
-        self._read = _reader(replace(outputs, Tensor, lambda _: program.results[next(places)]))
+        results = replace(outputs, Tensor, lambda _: program.results[next(places)])
+        self._read = _reader(results)
+        if any(tensor.dtype is torch.bfloat16 for tensor in program.results.values()):
+            self.has_effects = True  # Numpy cannot view those, so each call must convert them.
+        else:
+            self.arrays = replace(results, Tensor, Tensor.numpy)
 
-    def replay(self, inputs: tuple[Any, ...]) -> Any:
+    def replay(self, inputs: tuple[Any, ...], seeded: Seeded) -> Any:
         """None if a check fails. The function will then take its other branch, or raise."""
         for place, array in self._inputs:
             array[...] = inputs[place]
         try:
-            self._run()
+            with (seeded if self.is_random else nullcontext)():
+                self._run()
         except Exception:
             return None
         return self._read()
@@ -115,7 +142,7 @@ def _reader(outputs: Any) -> Callable[[], Any]:
 
 def _prove(
     function: Callable[..., Any], inputs: tuple[Any, ...], scratch: Scratch
-) -> tuple[Any, _Proof | str]:
+) -> tuple[Any, FunctionProof | str]:
     """Call it once. Gives its outputs, and a proof or the reason that there is none."""
     guard, recorder = Guard(), Recorder()
     guard.probe(torch_state, torch_state.settings, "torch's default dtype or device")
@@ -137,4 +164,4 @@ def _prove(
         return arrays, "it is not on the CPU"
     trace.inputs, trace.outputs = given, {str(place): view for place, view in enumerate(results)}
     digest = digest_of(trace.ops, guard.digest())
-    return arrays, _Proof(guard, Program(trace, (), scratch), outputs, digest)
+    return arrays, FunctionProof(guard, Program(trace, (), scratch), outputs, digest)

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import TensorGuards
 from torch.autograd.graph import get_gradient_edge
 from torch.utils.hooks import RemovableHandle
 
 from flowrl.fast import native
 from flowrl.fast.recording.cpython import version_of
-from flowrl.fast.unmoved import contents_of
+from flowrl.fast.unmoved import contents_of, new_watch
 
 ABSENT: Any = object()
 
@@ -63,8 +62,6 @@ class Places:
 
     def replaced(self) -> str | None:
         """What holds something else than it did, if anything. An equal number is the same."""
-        if self._watch and native.unchanged(self._watch):
-            return None
         entries, fields, contents = self._entries, self._fields, self._contents
         kinds: Any = (entries, _entry), (fields, _field), (contents, contents_of)
         for checks, read in kinds:
@@ -74,8 +71,6 @@ class Places:
                     if not _equal(found, expected):
                         return self._labels[id(owner), key]
                     checks[index + 2] = found
-        if not native.missing:
-            self._watch = native.watch(tuple(entries), tuple(fields), tuple(contents), ABSENT)
         return None
 
     def values(self) -> Iterator[object]:
@@ -105,6 +100,11 @@ class Classes(Places):
             self._checked = b"".join(versions)
         return label
 
+    @property
+    def versions(self) -> list[memoryview] | None:
+        """While these hold the same bytes, the last check holds. None if they do not tell."""
+        return None if self._checked is None else self._versions
+
 
 class Guard(Places):
     """Places, classes, tensors, and values that only a function can read."""
@@ -118,8 +118,6 @@ class Guard(Places):
         self._tensors: list[Tensor] = []
         self._states: list[tuple[Any, ...]] = []
         self._aliases: list[Tensor] = []
-        self._addresses: list[int] = []
-        self._quick: Any = None
         self._handles = -1
 
     def probe(self, key: Hashable, read: Callable[[], object], label: str) -> None:
@@ -133,29 +131,33 @@ class Guard(Places):
             self._tensors.append(tensor)
             self._states.append(_state_of(tensor))
             self._aliases.append(tensor.detach())
-            self._addresses.append(tensor.data_ptr())
-            self._quick, self._handles = None, -1
+            self._handles = -1
 
     def storages(self) -> set[int]:
         return {alias.untyped_storage()._cdata for alias in self._aliases}
 
     def changed(self) -> str | None:
         """What is no longer as it was, if anything."""
-        if label := self.replaced() or self.classes.replaced():
+        is_watched = self._watch and self.classes.versions is not None
+        if not (is_watched and native.unchanged(self._watch)) and (label := self._look()):
             return label
         for read, expected, label in self._probes:
             if read() != expected:
                 return label
-        tensors = self._tensors
-        if not (self._quick and self._quick.check(*tensors)):
-            for tensor, state in zip(tensors, self._states, strict=True):
-                if _state_of(tensor) != state:
-                    return self._labels[id(tensor), Guard.tensor]
-            self._quick = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        if list(map(Tensor.data_ptr, tensors)) != self._addresses:
-            self._quick = None
-            return self.changed()
         return "the hooks of a tensor" if self.hooked() else None
+
+    def _look(self) -> str | None:
+        """The slow way, which names a change, and passes one that makes no difference."""
+        self._watch = None
+        if label := self.replaced() or self.classes.replaced():
+            return label
+        for tensor, state in zip(self._tensors, self._states, strict=True):
+            if _state_of(tensor) != state:
+                return self._labels[id(tensor), Guard.tensor]
+        if (versions := self.classes.versions) is not None:
+            places = self._entries, self._fields, self._contents
+            self._watch = new_watch(*places, ABSENT, self._tensors, versions)
+        return None
 
     def hooked(self) -> bool:
         if self._handles != RemovableHandle.next_id:  # Any new hook, anywhere, gets a handle.

@@ -81,12 +81,13 @@ class Pacing:
         self.compiled.add(shape)
         return True
 
-    def replayed(self) -> None:
-        self._was_replay = True
-        if self._credit < self._most_credit:
-            self._credit += 1
-        elif self.tier == PROOF:
-            self._wait = FIRST_WAIT
+    def replayed(self, count: int = 1) -> None:
+        self._was_replay |= count > 0
+        self._credit += count
+        if self._credit > (most := self._most_credit):
+            self._credit = most
+            if self.tier == PROOF:
+                self._wait = FIRST_WAIT
 
     def recorded(self, shape: Shape, digest: int, why: str, alone: bool) -> None:
         """A recording succeeded. It is the shape's only one if `alone`, or else one more."""

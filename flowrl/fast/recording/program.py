@@ -34,6 +34,8 @@ class Program:
         kept = {view.buffer for view in (*results, *trace.gradients) if view}
         once, always = _split_constants(_needed(trace, kept))
         self.is_random = any(op.is_random for op in always)
+        self.has_checks = any(op.reads_a_value for op in always)
+        self.has_effects = any(op.changes & trace.outside.keys() for op in always)
 
         memory = _Memory(trace, scratch)
         copies = memory.place_gradients(slots, {b for op in always for b in op.writes})
@@ -49,21 +51,21 @@ class Program:
             operations.append(
                 (torch.ops.aten.copy_.default, (slot, memory.tensor(view)), {}, [None])
             )
-        self._steps = steps_for(operations)
+        self.steps = steps_for(operations)
         self._inputs = {name: memory.tensor(view) for name, view in trace.inputs.items()}
         self.results = replace(trace.outputs, View, memory.tensor)
         if not slots or slots[0].is_cpu:
             self.input_arrays = [(name, tensor.numpy()) for name, tensor in self._inputs.items()]
-            self._readers = [(name, _reader(value)) for name, value in self.results.items()]
+            self.readers = [(name, _reader(value)) for name, value in self.results.items()]
         elif _can_be_captured(trace):
-            self._steps = _captured(self._steps, slots[0].device)
-        self.run_whole: Step = self._steps[0] if len(self._steps) == 1 else self.run
+            self.steps = _captured(self.steps, slots[0].device)
+        self.run_whole: Step = self.steps[0] if len(self.steps) == 1 else self.run
         """As `run`, but if it raises, it did nothing."""
         if self._undo.is_needed:
             self.run_whole = functools.partial(self._undo.around, self.run)
 
     def run(self) -> None:
-        for step in self._steps:
+        for step in self.steps:
             step()
 
     def outputs(self, columns: Columns, rows: Rows, cut: Callable[[str], Tensor] | None) -> Outputs:
@@ -75,7 +77,7 @@ class Program:
             for name, array in self.input_arrays:
                 array[...] = take(columns[name], rows)
         self.run_whole()
-        return copied(self.results) if cut else {name: read() for name, read in self._readers}
+        return copied(self.results) if cut else {name: read() for name, read in self.readers}
 
 
 class _Undo:

@@ -67,13 +67,23 @@ class RecordedGradients(PlainGradients):
             return ", and ".join(dict.fromkeys(map(pacing.obstacles.__getitem__, (PROOF, SCRIPT))))
         return pacing.obstacles.get(pacing.tier)
 
-    def evaluations(
-        self, columns: Columns, cuts: Sequence[Rows], undisturbed: Callable[[], bool]
-    ) -> Iterator[Outputs]:
+    def layout_of(self, columns: Columns, cuts: Sequence[Rows]) -> Shape:
         form = [cuts[0] is None, *columns, *map(_FORM, columns.values())]
         if form != self._form:  # Comparing takes a fraction of the time of working it out.
             self._form, self._layout = form, layout_of(columns, whole=cuts[0] is None)
-        layout = self._layout
+        return self._layout
+
+    def count_replay(self) -> None:
+        """One of `proofs` has been run from outside."""
+        self._unusual = None
+        self.pacing.replays += 1
+        self.pacing.replayed()
+        self.seeds.evaluations += 1
+
+    def evaluations(
+        self, columns: Columns, cuts: Sequence[Rows], undisturbed: Callable[[], bool]
+    ) -> Iterator[Outputs]:
+        layout = self.layout_of(columns, cuts)
         checked: set[int] | None = None
         for rows, cut in zip(cuts, self._cutters(columns, cuts), strict=True):
             if checked is None or not undisturbed():
