@@ -96,7 +96,7 @@ WORKLOADS: dict[str, tuple[Any, Any, dict[str, Any]]] = {
     "ppo-small-cnn": (
         fl.PPO,
         Pictures,
-        {"model": {"fcnet_hiddens": [128], **SHARED}, **rounds(16, 64, 4, 256)},
+        {"model": {"fcnet_hiddens": [128], **SHARED}, **rounds(16, 64, 4, 256), **TWO_THREADS},
     ),
     "ppo-pong": (
         fl.PPO,

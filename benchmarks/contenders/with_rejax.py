@@ -17,7 +17,6 @@ algorithm = PPO.create(
     num_epochs=4,
     num_minibatches=8,
     agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
-
 ).replace(eval_callback=lambda *_: ())
 train = jax.jit(algorithm.train)
 

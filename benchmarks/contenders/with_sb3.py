@@ -87,7 +87,11 @@ def build(library: Any, workload: str, seed: int) -> tuple[Any, int]:
     if workload == "sac-pendulum":
         return library.SAC("MlpPolicy", "Pendulum-v1", learning_starts=100, seed=seed), 50
     if workload == "sac-small":
-        options = {"learning_starts": 100, "batch_size": 100, "policy_kwargs": {"net_arch": [64, 64]}}
+        options = {
+            "learning_starts": 100,
+            "batch_size": 100,
+            "policy_kwargs": {"net_arch": [64, 64]},
+        }
         return library.SAC("MlpPolicy", pendulum(), seed=seed, **options), 50
     envs, options = ppo_work(workload, seed)
     policy = "CnnPolicy" if workload == "ppo-pong" else "MlpPolicy"

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from flowrl.maths.moments import RunningMoments
 
 Keys = Sequence[Hashable]
 
-_WITHOUT_WEIGHTS = {"parameters": None, "_own": None}
+_WITHOUT_WEIGHTS = {"parameters": None, "_own": None, "on_outputs": None}
 
 
 class Normalizer(NamedTuple):
@@ -69,6 +69,7 @@ class Behavior:
 
     sampler_class: Any = None  # For a behaviour that needs more of the envs than observations.
     rule: str  # Set by a class whose `act` is repeated in `fast/fragments/actors.py`.
+    on_outputs: Callable[..., None] | None = None  # Is shown a fragment's `obs` and `outputs`.
     forward: Forward
     horizon: Horizon
 
@@ -167,5 +168,6 @@ class Behavior:
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
+    logits = np.asfortranarray(logits)  # Numpy is slow to reduce many short rows.
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

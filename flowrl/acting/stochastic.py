@@ -64,6 +64,8 @@ class StochasticBehavior(Behavior):
 
     def annotate(self, columns: dict[str, np.ndarray], outputs: np.ndarray | None) -> None:
         assert outputs is not None
+        if self.on_outputs:
+            self.on_outputs(self, columns[SampleBatch.OBS], outputs)
         rows = np.arange(len(outputs))
         indexes, continuous = self.actions.unpack(columns[SampleBatch.ACTIONS])
         inputs = outputs[:, : self._means.stop]

@@ -227,7 +227,8 @@ def _name_and_id(env: Any) -> tuple[str, str | None]:
 
 def _as_gymnasium(env: Any) -> Any:
     """A `TensorEnv` as one env, which keeps the time limit that its id has given it."""
-    if type(env) is TimeLimit and is_tensor_env(core := getattr(env.env, "env", None)):
+    core: Any = getattr(env.env, "env", None) if type(env) is TimeLimit else None
+    if is_tensor_env(core):
         core.max_episode_steps = min(env._max_episode_steps, core.max_episode_steps or math.inf)
         return env.env
     return env.as_gymnasium() if is_tensor_env(env) else env

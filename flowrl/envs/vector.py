@@ -61,7 +61,15 @@ class VectorGroup(EnvGroup):
     def step(self, stored_actions: np.ndarray) -> Step:
         actions = self.actions.decode_batch(stored_actions)
         try:
-            step = self._read(self._env.step(actions))
+            result = self._env.step(actions)
+        except Exception as error:
+            return self._restarted_step(error)
+        return self.step_from(result)
+
+    def step_from(self, result: Any) -> Step:
+        """The rest of `step`, once the env has given `result`."""
+        try:
+            step = self._read(result)
         except Exception as error:
             return self._restarted_step(error)
         if step.ended and self._makes_resets:  # A listener's error is no failure of the env.

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from flowrl.fast.adam import native_step as native_step
     from flowrl.fast.blend import native_blend as native_blend
     from flowrl.fast.fragments.reel import new_reel as new_reel
+    from flowrl.fast.kept_values import KeptValues as KeptValues
     from flowrl.fast.numpy_builder import numpy_model as numpy_model
     from flowrl.fast.numpy_builder import numpy_outputs as numpy_outputs
     from flowrl.fast.recording.functions import recorded_function as recorded_function
@@ -25,6 +26,7 @@ SWITCHED_OFF = f"{SWITCH}=0"
 
 # Imported on first use, as workers unpickle numpy models from this package and need no torch.
 _HOMES = {
+    "KeptValues": "kept_values",
     "adam_class": "adam",
     "native_step": "adam",
     "native_blend": "blend",

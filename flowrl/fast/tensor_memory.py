@@ -84,7 +84,7 @@ def _found() -> _Layout:
     own, storage = tensor._cdata, tensor.untyped_storage()._cdata
     keys = torch._C._dispatch_keys(tensor).raw_repr()
     form = range(_offset(own, "tensor", storage), _offset(own, "tensor", keys) + _WORD)
-    words = _bytes(own + form.start, len(form)).cast("B").cast("N")
+    words = _bytes(own + form.start, len(form)).cast("B").cast("P")
     before = words.tolist()
     tensor.requires_grad_(True)
     (autograd,) = (n for n, word in enumerate(words) if word != before[n] and not before[n])

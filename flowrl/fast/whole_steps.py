@@ -12,6 +12,7 @@ from flowrl.fast import native
 from flowrl.fast.adam import NativeStep
 from flowrl.fast.native.with_torch import run_beside_torch
 from flowrl.fast.recording import torch_state
+from flowrl.fast.recording.kernels import opened
 from flowrl.fast.recording.observer import is_traced
 from flowrl.fast.recording.proof import Proof
 from flowrl.fast.recording.replay import RecordedGradients
@@ -103,7 +104,7 @@ class WholeSteps:
         ):
             return None
         arrays = [x.numpy() if isinstance(x, Tensor) else np.array(x, np.float32) for x in numbers]
-        steps = *program.steps, *self._step.clipping(self._limit, *arrays)
+        steps = *opened(program.steps), *self._step.clipping(self._limit, *arrays)
         pairs = zip(objective.parameters, proof.gradients, strict=True)
         fields = tuple(item for parameter, grad in pairs for item in (parameter, _GRAD, grad))
         return _Series(proof, self._step.descent, steps, native.watch((), fields, (), self))

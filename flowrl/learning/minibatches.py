@@ -17,7 +17,9 @@ def shuffled_minibatches(
         return None if epochs == 1 else [np.arange(rows)] * epochs
     runs = math.ceil(rows / run)
     count = min(math.ceil(rows / size), runs)
-    parts = [part for _ in range(epochs) for part in np.array_split(rng.permutation(runs), count)]
+    orders = (rng.permutation(runs) for _ in range(epochs))
+    split = np.array_split if runs % count else lambda order, parts: order.reshape(parts, -1)
+    parts = [part for order in orders for part in split(order, count)]
     return parts if run == 1 else [_rows_of(part, run, rows) for part in parts]
 
 

@@ -53,7 +53,8 @@ class ActorCriticPolicy(Policy):
         clip_separately: bool = True  # Whether a critic apart from the actor has its own grad_clip.
 
     _form = ModelForm()
-    _own_state = ("_form", "_actor")
+    _own_state = ("_form", "_actor", "_kept")
+    _kept: Any = None
 
     def make_model(self) -> nn.Module:
         spaces = self.observation_space, self.action_space
@@ -120,6 +121,11 @@ class ActorCriticPolicy(Policy):
 
     def values(self, columns: Columns) -> Any:
         """The value of each row, with no gradient; of several heads, a dict or [rows, heads]."""
+        if self._kept and is_unchanged(self.model, ActorCritic):
+            with self.lock:
+                kept = self._kept.take(self.model.actor, columns[SampleBatch.OBS])
+            if kept is not None:
+                return kept
         is_central = self._form.value_columns is not None
         outputs = None if is_central else self._by_numpy(self.model, "value_network", columns)
         if outputs is not None:
@@ -184,6 +190,21 @@ class ActorCriticPolicy(Policy):
         state = None if self._state_shape is None else self._states(model, batch)
         return model.run(model.value_network, batch[SampleBatch.OBS], state)[0][:, -1]
 
+    @property
+    def on_outputs(self) -> Any:
+        return self._kept and self._keep_values
+
+    def _keep_values(self, behavior: Any, obs: np.ndarray, outputs: np.ndarray) -> None:
+        self._kept.keep(behavior.model.module.actor, behavior.features(obs), outputs[:, -1])
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"kept_values": self._kept and self._kept.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self._kept:
+            self._kept.load_state_dict(state.get("kept_values") or {})
+
     def _by_numpy(self, model: Any, network: str, columns: Columns) -> np.ndarray | None:
         if self._state_shape is not None or not is_unchanged(model, ActorCritic):
             return None
@@ -232,6 +253,9 @@ class ActorCriticPolicy(Policy):
     def _checked_model(self, model: nn.Module) -> nn.Module:
         if isinstance(model, ActorCritic) and model.is_central:
             self._form = ModelForm(value_columns=(SampleBatch.ENV_STATE,))
+        is_shared = is_unchanged(model, ActorCritic) and model.shares_layers
+        if is_shared and self.observations.images and self.config.compile is not False:
+            self._kept = fast.KeptValues()
         return model
 
     def _check_model(self, obs: Tensor) -> None:

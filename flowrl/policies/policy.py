@@ -84,6 +84,7 @@ class Policy(TrainablePolicy):
     player_class: ClassVar[type[Player]] = Player
     needs_env_state: ClassVar[bool] = False  # Workers then sample it, unasked.
     needs_joint_batches: ClassVar[bool] = False  # It learns from what `JoinAgents` gives.
+    on_outputs: Any = None  # For the driver's own behaviour: see `Behavior`.
     state_space: Any  # The Box of a row of `env_state`, or None without that column.
     num_agents: int  # All the env's possible agents.
     _own_state: ClassVar[tuple[str, ...]] = ()  # Attributes that a base class sees to itself.

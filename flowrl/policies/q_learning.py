@@ -135,7 +135,7 @@ class QPolicy(Policy):
             model = self._built_in_model()
             reader = QReader(self.model.head, support, self.model.noise_size)
         else:
-            model = self._torch_model(_scores, "the model is not a built-in one")
+            model = self._torch_model(_scores)
             atoms = 1 if support is None else len(support)
             reader = QReader(QHead(self.actions.categories[0], num_atoms=atoms), support)
         config, parts = self.config.exploration_config, (self.spec, model, reader)

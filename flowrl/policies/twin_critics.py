@@ -55,6 +55,7 @@ class TwinCriticPolicy(Policy):
             return self
 
     has_target = True
+    _own_state = ("_action_range",)
     _was_trained_offline = False
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
@@ -78,13 +79,11 @@ class TwinCriticPolicy(Policy):
         """Scales the actions, and adds standard normal `noise` and `next_noise` in their shape."""
         warn_of_one_step_rows(self, batch)
         columns = super().prepare(batch)
-        low, high = self.actions.low, self.actions.high
+        center, reach = self._action_range
         if SampleBatch.ACTIONS in columns:
             actions = columns[SampleBatch.ACTIONS].reshape(batch.count, -1)
-            columns[SampleBatch.ACTIONS] = (2 * actions - low - high) / np.maximum(
-                high - low, 1e-12
-            )
-        noise = self.rng.standard_normal((2, batch.count, len(low)), np.float32)
+            columns[SampleBatch.ACTIONS] = (actions - center) / reach
+        noise = self.rng.standard_normal((2, batch.count, len(center)), np.float32)
         columns["noise"], columns["next_noise"] = noise
         return columns
 
@@ -104,6 +103,8 @@ class TwinCriticPolicy(Policy):
                 f"{self.action_space}. {able}."
             )
         super().check_spaces()
+        low, high = actions.low, actions.high
+        self._action_range = (high + low) / 2, np.maximum((high - low) / 2, 1e-12)
 
     @property
     def _outputs_per_action(self) -> int:

@@ -85,7 +85,7 @@ class SearchPolicy(Policy):
             networks = dict.fromkeys([self.model.actor, self.model.value_network])
             model = self._acting_model(networks, _search_outputs, joined=True)
         else:
-            model = self._torch_model(_search_outputs, "the model is not a built-in one")
+            model = self._torch_model(_search_outputs)
         settings = SearchSettings(**self.config.mcts_config.to_dict())
         return SearchBehavior(self.spec, model, settings, self.config.search)
 

@@ -1,4 +1,4 @@
-"""Test operators, plans, policies and envs. Only `check_policy` imports torch, or starts a process."""
+"""Test operators, plans, policies and envs. Only the checks of the last two import torch."""
 
 from flowrl.testing.batches import make_batch
 from flowrl.testing.clock import ManualClock

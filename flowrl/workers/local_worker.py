@@ -45,7 +45,9 @@ class LocalWorker(RolloutWorker, AttributeHints):
     def catch_up(self) -> None:
         for policy_id, behavior in self.behaviors.items():
             behavior.timestep = self.sampling.steps_sampled
-            behavior.load(self.policies[policy_id].snapshot(lent=self.borrows))
+            policy = self.policies[policy_id]
+            behavior.load(policy.snapshot(lent=self.borrows))
+            behavior.on_outputs = policy.on_outputs if self.borrows else None
 
     def horizon(self, policy_id: str) -> Horizon:
         return self.policies[policy_id].horizon

@@ -178,7 +178,9 @@ class Sampler:
             envs, slot = self.envs.envs, episode.env_index
             hook(episode=episode, env=envs[slot % len(envs)], worker=self.worker, env_index=slot)
 
-    def accept(self, columns: dict[str, np.ndarray], behavior: Behavior, is_finite: bool = False) -> None:
+    def accept(
+        self, columns: dict[str, np.ndarray], behavior: Behavior, is_finite: bool = False
+    ) -> None:
         """Check a fragment's rows, and count them towards the observation filter."""
         if not is_finite:
             self.require_finite(columns)

@@ -58,6 +58,7 @@ class Checked:
         leaves = leaves_of(env.observation_space, "observation")
         self._observed = [(path, tuple(space.shape or ())) for path, space in leaves]
         self._acted = [path for path, _ in leaves_of(env.action_space, "action")]
+        self._nesting = assemble(env.action_space, iter(range(len(self._acted))))
 
     def begin(self, rows: int) -> tuple[Tensor, Any]:
         """The first state and observation."""
@@ -68,7 +69,7 @@ class Checked:
 
     def advance(self, state: Tensor, *parts: Tensor) -> tuple[Tensor, Any, Tensor, Tensor]:
         """The next state and observation, the rewards and the terminations."""
-        actions = assemble(self.env.action_space, iter(parts)) if self._acted[0] else parts[0]
+        actions = _nested(self._nesting, parts)
         shape, dtype, rows = state.shape, state.dtype, state.shape[0]
         result = self.env.step(state, actions)
         if not (isinstance(result, tuple | list) and len(result) == 3):
@@ -110,6 +111,15 @@ class Checked:
 
     def _fault(self, call: str, wanted: str, found: Any) -> DataError:
         return DataError(f"{self._name}.{call} must give {wanted}, not {_form(found)}.")
+
+
+def _nested(nesting: Any, parts: tuple[Tensor, ...]) -> Any:
+    """`nesting`, with each number replaced by that one of `parts`."""
+    if isinstance(nesting, dict):
+        return {key: _nested(inner, parts) for key, inner in nesting.items()}
+    if isinstance(nesting, tuple):
+        return tuple([_nested(inner, parts) for inner in nesting])
+    return parts[nesting]
 
 
 def _part_at(value: Any, path: tuple[Any, ...]) -> Any:

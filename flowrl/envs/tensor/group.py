@@ -56,7 +56,11 @@ class TensorGroup(EnvGroup):
 
     def _stored(self, obs: Any) -> np.ndarray:
         codec = self.observations
-        return obs.astype(codec.dtype, copy=False) if self.stores_as_is(obs) else codec.encode_batch(obs)
+        return (
+            obs.astype(codec.dtype, copy=False)
+            if self.stores_as_is(obs)
+            else codec.encode_batch(obs)
+        )
 
     def parts_of(self, stored_actions: np.ndarray) -> list[np.ndarray]:
         return self.checked.parts_of(self.actions.decode_batch(stored_actions))

@@ -102,6 +102,10 @@ class Ruled(Actor):
         super().finish()
         return None if self._tape is None else self._tape.copy()
 
+    def recover(self) -> bool:
+        self.network.recover()
+        return False
+
     def keep(self, outputs: np.ndarray) -> "native.Call":
         self._tape = self.desk.tape_for(outputs)
         return self.desk.store(self._tape, outputs)
@@ -222,7 +226,10 @@ class Bounded(Ruled):
         return [*steps, pointwise("add", actions, unit, behavior.center)]
 
     def draw(self) -> None:
-        noise, stddev = self.behavior.rng.standard_normal(self.noise.shape, np.float32), self.behavior.stddev
+        noise, stddev = (
+            self.behavior.rng.standard_normal(self.noise.shape, np.float32),
+            self.behavior.stddev,
+        )
         self.noise[...] = noise if stddev is None else stddev * noise
 
 
@@ -257,9 +264,10 @@ def _viewed(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def rule_for(behavior: Any, explore: bool) -> Callable[..., Ruled] | None:
-    codec, name = behavior.actions, vars(type(behavior)).get("rule")
+    codec, name = behavior.actions, vars(type(behavior)).get("rule", "")
     if name == "own act":
         return OwnAct
+    rule: type[Ruled] | None
     if name == "stochastic":
         is_mixed = codec.categories and codec.num_continuous
         rule = None if is_mixed else Choices if codec.categories else Gaussian

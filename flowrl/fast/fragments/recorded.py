@@ -1,6 +1,6 @@
-"""Stages made of recordings: a `TensorEnv`, and the torch model that acts in it.
+"""Stages made of recordings: a `TensorEnv`, and a torch model that acts.
 
-Nothing of the user's runs between their steps, so each guard is checked once for a fragment.
+Where both are, nothing of the user's runs between two steps, so a guard is checked once a fragment.
 """
 
 import functools
@@ -17,6 +17,7 @@ from flowrl.fast.fragments.actors import Network
 from flowrl.fast.fragments.stage import Desk, Steps, as_bytes, assign
 from flowrl.fast.fragments.steppers import Stepper, clipped
 from flowrl.fast.recording.functions import FunctionProof
+from flowrl.runtime.generators import GENERATOR_LOCK
 
 _NEVER = np.iinfo(np.int64).max
 
@@ -27,24 +28,30 @@ def _piped(source: Callable[[], Any], sink: Callable[[Any], Any]) -> Callable[[]
 
 
 class RecordedNetwork(Network):
-    """A `TorchModel`, which has a seed for each call. Its sampler holds the generators' lock."""
+    """A `TorchModel`, which borrows torch's generator with a new seed for each call."""
 
-    def __init__(self, model: Any, proof: FunctionProof, calls: int, is_act: bool) -> None:
-        self._calls = calls
-        self._model, self._seeds, self._displaced = model, list[int](), list[Any]()
-        self.inputs, self.outputs = proof.inputs[0], proof.arrays
+    def __init__(
+        self, model: Any, proof: FunctionProof, calls: int, is_act: bool, guards_each_step: bool
+    ) -> None:
+        self._model, self._calls = model, calls
+        self._seeds: list[int] = []
+        self._undoing: list[Any] = []  # Not empty while it runs.
+        self.inputs, self.outputs, undoing = proof.inputs[0], proof.arrays, self._undoing
+        steps: Steps = [*proof.steps]
+        if proof.is_random:
+            generator = torch.default_generator
+            steps = [
+                GENERATOR_LOCK.acquire,
+                _piped(generator.get_state, undoing.append),
+                _piped(self._seeds.pop, generator.manual_seed),
+                *steps,
+                _piped(undoing.pop, generator.set_state),
+                GENERATOR_LOCK.release,
+            ]
+        guards = [proof.require_valid] * guards_each_step
+        self.steps = [functools.partial(undoing.append, None), *guards, *steps, undoing.pop]
         if not is_act:  # A rule may write to them, and the program may have made them only once.
             self.outputs = np.array(proof.arrays[0], order="C")
-        generator, displaced = torch.default_generator, self._displaced
-        self.steps = [functools.partial(displaced.append, None), *proof.steps, displaced.pop]
-        if proof.is_random:
-            self.steps = [
-                _piped(generator.get_state, displaced.append),
-                _piped(self._seeds.pop, generator.manual_seed),
-                *proof.steps,
-                _piped(displaced.pop, generator.set_state),
-            ]
-        if not is_act:
             self.steps.append(assign(self.outputs, proof.arrays[0]))
 
     def begin(self) -> None:
@@ -55,11 +62,10 @@ class RecordedNetwork(Network):
         self._model.function.count_replays(calls)
 
     def recover(self) -> bool:
-        if not self._displaced:
-            return False
-        if (state := self._displaced.pop()) is not None:
-            torch.default_generator.set_state(state)
-        return True
+        if len(self._undoing) > 1:
+            torch.default_generator.set_state(self._undoing.pop())
+            GENERATOR_LOCK.release()
+        return bool(self._undoing) and not self._undoing.pop()
 
 
 class TensorStepper(Stepper):

@@ -7,11 +7,10 @@ import numpy as np
 
 from flowrl import fast
 from flowrl.data.batch import SampleBatch
-from flowrl.envs.plain import PlainGroup
 from flowrl.fast import native
 from flowrl.fast.fragments.actors import Actor, DenseNetwork, OwnAct, rule_for
 from flowrl.fast.fragments.stage import Desk
-from flowrl.fast.fragments.steppers import Look, PlainStepper, Stepper
+from flowrl.fast.fragments.steppers import Look, Stepper, stepper_for
 from flowrl.fast.native.dense import Stack
 
 _MOST_BYTES = 1 << 25  # Of observations. Tapes double a fragment's memory, and gain little then.
@@ -28,7 +27,12 @@ class Played(NamedTuple):
 
 def new_reel(behavior: Any, envs: Any, length: int) -> "Reel | None":
     """For a behaviour with no memory of any kind, and envs whose every row is a transition."""
-    size = envs.num_envs * length * math.prod(envs.observations.shape) * envs.observations.dtype.itemsize
+    size = (
+        envs.num_envs
+        * length
+        * math.prod(envs.observations.shape)
+        * envs.observations.dtype.itemsize
+    )
     fits = fast.is_on() and not native.missing and 0 < size <= _MOST_BYTES
     return Reel(behavior, envs, length) if fits else None
 
@@ -97,7 +101,7 @@ class Reel:
         )
 
     def endings(self) -> list[tuple[int, int, float, int]]:
-        steps, slots = self._ends[:, :, : self.desk.clock.item()].any(axis=0).T.nonzero()
+        steps, slots = np.nonzero(np.logical_or(*self._ends).T[: self.desk.clock.item()])
         parts = steps, slots, self._scores[slots, steps], self._t[slots, steps] + 1
         return list(zip(*(part.tolist() for part in parts), strict=True))
 
@@ -109,26 +113,26 @@ class Reel:
         behavior, envs, desk = self._behavior, self._envs, self.desk
         rule = rule_for(behavior, explore)
         stack = getattr(behavior.forward, "__self__", None) if rule else None
-        proofs = acting = None
-        if envs.is_made_of_tensors:
-            acting = rule and _acting_proof(behavior, desk, explore if rule is OwnAct else None)
-            # Python in between could change what the env's recordings depend on.
-            if acting or not behavior.model.runs_user_code:
-                proofs = envs.proofs(desk.actions)
-        acting = proofs and acting
+        is_act, is_tensor, proofs = rule is OwnAct, envs.is_made_of_tensors, None
+        acting = rule and (is_act or is_tensor) and _acting_proof(behavior, desk, explore, is_act)
+        # Any Python of the user's in between could change what a recording depends on.
+        if is_tensor and (acting or not behavior.model.runs_user_code):
+            proofs = envs.proofs(desk.actions)
+        acting = (is_act or proofs) and acting
         scaled = behavior.normalizer is None, getattr(behavior, "scale", None) is None
         choice = rule, behavior.forward, explore, scaled, look, proofs, acting
         if choice == self._choice:
             return
         self._choice = choice
-        if proofs:
+        if proofs or acting:
             from flowrl.fast.fragments import recorded  # It imports torch.
-
+        if proofs:
             self._stepper: Stepper = recorded.TensorStepper(envs, desk, *proofs)
         else:
-            self._stepper = (PlainStepper if type(envs) is PlainGroup else Stepper)(envs, desk, look)
+            self._stepper = stepper_for(envs)(envs, desk, look)
         if rule and acting:
-            network = recorded.RecordedNetwork(behavior.model, acting, desk.length, rule is OwnAct)
+            options = {"is_act": is_act, "guards_each_step": not proofs}
+            network = recorded.RecordedNetwork(behavior.model, acting, desk.length, **options)
             self._actor: Actor = rule(behavior, desk, explore, network)
         elif rule and type(stack) is Stack:
             self._actor = rule(behavior, desk, explore, DenseNetwork(stack, desk.rows))
@@ -137,11 +141,11 @@ class Reel:
         self._steps = self._joined()
 
 
-def _acting_proof(behavior: Any, desk: Desk, explore: bool | None) -> Any:
+def _acting_proof(behavior: Any, desk: Desk, explore: bool, is_act: bool) -> Any:
     """Only a model's own `act` can go on after a failed check: other rules have drawn ahead."""
     features = behavior.features(desk.obs)
-    proof = behavior.model.proof_for(features, None, explore)
-    return proof if proof and (explore is not None or not proof.has_checks) else None
+    proof = behavior.model.proof_for(features, None, bool(explore) if is_act else None)
+    return proof if proof and (is_act or not proof.has_checks) else None
 
 
 def _by_row(tape: np.ndarray) -> np.ndarray:

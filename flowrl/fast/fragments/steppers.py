@@ -5,7 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
+from flowrl.envs.plain import PlainGroup
+from flowrl.envs.vector import VectorGroup
 from flowrl.fast import native
 from flowrl.fast.fragments.stage import Desk, Steps, pointwise
 
@@ -22,8 +25,10 @@ class Stepper:
         self.steps: Steps = [self._step]
 
     def _step(self) -> None:
+        self._take(self.envs.step(self.desk.actions))
+
+    def _take(self, step: Any) -> None:
         desk = self.desk
-        step = self.envs.step(desk.actions)
         desk.new_obs[...], desk.rewards[...], desk.obs[...] = step.new_obs, step.rewards, step.obs
         self._terminateds[...], self._truncateds[...] = step.terminateds, step.truncateds
         if self._look and step.infos:
@@ -37,6 +42,29 @@ class Stepper:
 
     def finish(self, ends: np.ndarray) -> None:
         """It has been played, and episodes ended where `ends`, [2, env, step], says."""
+
+
+class VectorStepper(Stepper):
+    """A `VectorGroup` sees only the steps that end an episode, or give something unusual."""
+
+    def __init__(self, envs: Any, desk: Desk, look: Look) -> None:
+        super().__init__(envs, desk, look)
+        self._env = envs.envs[0]
+        self._usual = [(np.ndarray, array.shape) for array in (desk.obs, desk.rewards, *desk.ends)]
+
+    def _step(self) -> None:
+        desk = self.desk
+        result = self._env.step(self.envs.actions.decode_batch(desk.actions))
+        if type(result) is tuple and len(result) == 5 and not (self._look and result[4]):
+            obs, rewards, terminateds, truncateds, _ = result
+            forms = [(type(x), getattr(x, "shape", None)) for x in result[:4]]
+            if forms == self._usual and obs.dtype == desk.obs.dtype:
+                self._terminateds[...], self._truncateds[...] = terminateds, truncateds
+                if 1 not in desk.ends.tobytes():
+                    desk.new_obs[...] = desk.obs[...] = obs
+                    desk.rewards[...] = rewards
+                    return
+        self._take(self.envs.step_from(result))
 
 
 class PlainStepper(Stepper):
@@ -64,6 +92,13 @@ class PlainStepper(Stepper):
 
     def _reset(self, slot: int) -> None:
         self.desk.obs[slot] = self.envs.begin_episode(slot, None)
+
+
+def stepper_for(envs: Any) -> type[Stepper]:
+    if type(envs) is PlainGroup:
+        return PlainStepper
+    is_vector = getattr(type(envs), "step", None) is VectorGroup.step
+    return VectorStepper if is_vector and isinstance(envs.observations.space, Box) else Stepper
 
 
 def clipped(codec: Any, stored: np.ndarray, steps: Steps) -> np.ndarray | None:

@@ -9,7 +9,7 @@ from flowrl.fast import native
 
 ACTIVATIONS = ("tanh", "relu", "elu", "silu")
 Norm = tuple[np.ndarray, np.ndarray, float]  # Its weight, its bias and its epsilon.
-_KEPT_PASSES, _KEPT_ELEMENTS = 16, 1 << 17
+_KEPT_PASSES, _BLOCK = 16, 256
 
 
 class Stack:
@@ -19,25 +19,28 @@ class Stack:
     others each have one of `norms` before theirs, if there are any.
     """
 
-    def __init__(self, parameters: Sequence[np.ndarray], activation: str, norms: Sequence[Norm]) -> None:
+    def __init__(
+        self, parameters: Sequence[np.ndarray], activation: str, norms: Sequence[Norm]
+    ) -> None:
         self._norms = norms
         self._layers = list(zip(parameters[::2], parameters[1::2], strict=True))
         self._activation = activation
-        self._most_rows_kept = _KEPT_ELEMENTS // sum(len(bias) for _, bias in self._layers)
         self._idle: dict[int, _Pass] = {}
 
     def forward(self, x: np.ndarray, state: Any = None, noise: None = None) -> Any:
         """The outputs, and the state as it came."""
         if not (rows := len(x)):
             return np.empty((0, len(self._layers[-1][1])), np.float32), state
+        if rows >= 2 * _BLOCK:  # Each block's values then stay in the cache.
+            blocks = [x[start : start + _BLOCK] for start in range(0, rows, _BLOCK)]
+            return np.concatenate([self.forward(block)[0] for block in blocks]), state
         work = self._idle.pop(rows, None) or self.new_pass(rows)
         work.inputs[...] = x if x.shape == work.shape else x.reshape(work.shape)
         native.run(work.calls)
         outputs = work.outputs.copy()
         if len(self._idle) >= _KEPT_PASSES:
             self._idle.clear()
-        if rows <= self._most_rows_kept:
-            self._idle[rows] = work
+        self._idle[rows] = work
         return outputs, state
 
     def new_pass(self, rows: int) -> "_Pass":
@@ -48,7 +51,11 @@ class _Pass:
     """The memory and the calls for one number of rows. Binding them costs more than making them."""
 
     def __init__(
-        self, rows: int, layers: list[tuple[np.ndarray, np.ndarray]], activation: str, norms: Sequence[Norm]
+        self,
+        rows: int,
+        layers: list[tuple[np.ndarray, np.ndarray]],
+        activation: str,
+        norms: Sequence[Norm],
     ) -> None:
         widths = [layers[0][0].shape[1], *(len(bias) for _, bias in layers)]
         values = [np.empty((rows, width), np.float32) for width in widths]

@@ -13,6 +13,7 @@ from torch import Tensor
 from flowrl import fast
 from flowrl.fast.recording import torch_state
 from flowrl.fast.recording.guard import Guard
+from flowrl.fast.recording.kernels import opened
 from flowrl.fast.recording.observer import Observer, is_traced
 from flowrl.fast.recording.pacing import PROOF, Pacing, Shape
 from flowrl.fast.recording.program import Program, Scratch
@@ -74,9 +75,8 @@ class RecordedFunction(ArrayFunction):
     def proof_for(self, *inputs: Any) -> "FunctionProof | None":
         """Whoever runs its `steps` must `count_replays`."""
         proof = self._proofs.get(_shape_of(inputs))
-        if not proof or proof.has_effects or self.has_given_up:
-            return None
-        return None if torch_state.unusual() or is_traced() or proof.guard.changed() else proof
+        is_usable = proof and not (proof.has_effects or self.has_given_up)
+        return proof if proof and is_usable and proof.is_valid() else None
 
     def count_replays(self, count: int) -> None:
         self._pacing.replays += count
@@ -102,7 +102,7 @@ class FunctionProof:
 
     def __init__(self, guard: Guard, program: Program, outputs: Any, digest: int) -> None:
         self.guard, self.digest = guard, digest
-        self.steps, self.is_random = program.steps, program.is_random
+        self.steps, self.is_random = opened(program.steps), program.is_random
         self.has_checks, self.has_effects = program.has_checks, program.has_effects
         self._run = program.run_whole
         self._inputs = [(int(place), array) for place, array in program.input_arrays]
@@ -114,6 +114,13 @@ class FunctionProof:
             self.has_effects = True  # Numpy cannot view those, so each call must convert them.
         else:
             self.arrays = replace(results, Tensor, Tensor.numpy)
+
+    def is_valid(self) -> bool:
+        return not (torch_state.unusual() or is_traced() or self.guard.changed())
+
+    def require_valid(self) -> None:
+        if not self.is_valid():
+            raise ValueError("what a recording depends on has changed")
 
     def replay(self, inputs: tuple[Any, ...], seeded: Seeded) -> Any:
         """None if a check fails. The function will then take its other branch, or raise."""

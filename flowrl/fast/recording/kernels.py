@@ -32,6 +32,12 @@ _WRITE_IN_PLACE = {
     *("threshold_backward", "softplus_backward", "huber_loss_backward", "mse_loss_backward"),
     "smooth_l1_loss_backward",
 }
+# Torch does just this with a new tensor.
+_DRAWS: dict[Any, Any] = {
+    **dict.fromkeys([aten.rand, aten.rand_like], Tensor.uniform_),
+    **dict.fromkeys([aten.randn, aten.randn_like], Tensor.normal_),
+    aten.randint: Tensor.random_,
+}
 
 
 def steps_for(operations: Iterable[Operation]) -> list[Step]:
@@ -47,6 +53,12 @@ def steps_for(operations: Iterable[Operation]) -> list[Step]:
     return steps
 
 
+def opened(steps: Iterable[Step]) -> list[Any]:
+    """The same for `native.run`, which then needs no frame of Python's between the kernels."""
+    parts = (s.args[0] if getattr(s, "func", None) is run_beside_torch else [s] for s in steps)  # type: ignore[attr-defined]
+    return list(itertools.chain.from_iterable(parts))
+
+
 def _by_torch(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: list[Tensor | None]
 ) -> Step:
@@ -54,6 +66,9 @@ def _by_torch(
         return partial(_require, partial(args[0]._op, *args[2:], **kwargs), args[1])
     if all(result is None for result in results):
         return partial(function._op, *args, **kwargs)
+    if draw := _DRAWS.get(function.overloadpacket):
+        bounds = args[:-1] if draw is Tensor.random_ else ()
+        return partial(draw, results[0], *bounds, generator=kwargs.get("generator"))
     if function is aten.relu.default:  # Its own `out=` kernel computes and then copies.
         return partial(torch.clamp_min, args[0], 0, out=results[0])
     if (variant := _out_variant(function)) and all(result is not None for result in results):

@@ -66,7 +66,7 @@ def _planes(tensor: Tensor) -> Tensor:
 
 
 def _places(shape: Any, strides: Any) -> np.ndarray:
-    return sum(np.ix_(*(np.arange(n) * step for n, step in zip(shape, strides, strict=True)))).ravel()  # type: ignore[union-attr]
+    return np.tensordot(strides, np.indices(shape), 1).ravel()
 
 
 def _memory(tensor: Tensor) -> Tensor:
@@ -89,7 +89,9 @@ def convolution(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *re
     return calls + call("contract", *windows.pixels(), *factors, 0 if bias is None else bias)
 
 
-def convolution_backward(outs: list[Any], grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> Calls:
+def convolution_backward(
+    outs: list[Any], grad: Tensor, x: Tensor, weight: Tensor, *rest: Any
+) -> Calls:
     windows = _Windows(grad, weight, *rest[1:-1])
     calls = []
     if outs[0] is not None:
@@ -101,7 +103,10 @@ def convolution_backward(outs: list[Any], grad: Tensor, x: Tensor, weight: Tenso
     if outs[1] is not None:
         image, inside = windows.bordered(x)
         sums = x.new_empty(windows.taps, windows.filters)
-        (memory, places, taps), (slopes, pixels, channels) = windows.patches(image), windows.pixels()
+        (memory, places, taps), (slopes, pixels, channels) = (
+            windows.patches(image),
+            windows.pixels(),
+        )
         flat, rows, columns = _matrix(sums)
         operands = flat, rows[:, None], columns, memory, taps[:, None], places.ravel()
         calls += [] if inside is None else copy(inside, _planes(x))

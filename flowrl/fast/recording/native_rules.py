@@ -47,7 +47,7 @@ def native_calls(
     if name not in _RULES or not (has_several or (len(results) == 1 and results[0] is not None)):
         return None
     tensors = [t for t in flatten([args, list(kwargs.values()), results]) if isinstance(t, Tensor)]
-    largest = MAX_VECTORIZED if name in _VECTORIZED else MAX_ELEMENTS
+    largest: float = MAX_VECTORIZED if name in _VECTORIZED else MAX_ELEMENTS
     largest = math.inf if name in _PRODUCTS else largest  # Those have their own limit.
     if not all(t.is_cpu and t.dtype in _TYPES and t.numel() <= largest for t in tensors):
         return None

@@ -201,7 +201,10 @@ class _Memory:
                 if buffer not in self._homes and index >= 0:
                     ending = [b for b in borrowed if last_use.get(b) == index and b not in kept]
                     if (spent := self._overwritable(ops[index], ending)) is not None:
-                        self._homes[buffer], borrowed[buffer] = self._homes[spent], borrowed.pop(spent)
+                        self._homes[buffer], borrowed[buffer] = (
+                            self._homes[spent],
+                            borrowed.pop(spent),
+                        )
                 if buffer not in self._homes:
                     size, device = self._trace.buffers[buffer]
                     kind = borrowed[buffer] = (1 << max(size - 1, 63).bit_length(), device)
