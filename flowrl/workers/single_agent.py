@@ -56,15 +56,11 @@ class SingleAgentSampler(Sampler):
             self._step_envs = self._recorder.step
         self._looks_for_mask = worker.spec.warns_of_masks and _may_give_unused_mask(envs)
         self._ones = np.ones(self.num_envs, np.int64)
-        self._reel = None
-        has_memory = self.behavior.spec.state_shape is not None or (
-            type(self.behavior).end_episode is not Behavior.end_episode
-        )
-        is_watched = self.watcher or self._recorder
-        if envs.is_regular and not (has_memory or is_watched or self.whole_episodes):
-            length = self.fragment_steps // self.num_envs
-            self._reel = fast.new_reel(self.behavior, envs, length)
-            self._cuts = np.arange(1, self.fragment_steps + 1) % length == 0
+        self._reel: Any = None
+        follows_episodes = type(self.behavior).end_episode is not Behavior.end_episode
+        is_watched = self.watcher or self._recorder or follows_episodes
+        if envs.is_regular and not (is_watched or self.whole_episodes):
+            self._reel = fast.new_reel(self.behavior, envs, self.fragment_steps // self.num_envs)
 
     def _look_for_mask(self, info: Any) -> None:
         if self._looks_for_mask and has_mask(info):
@@ -80,7 +76,9 @@ class SingleAgentSampler(Sampler):
         self._begin(list(range(self.num_envs)))
 
     def collect(self) -> Batch:
-        is_reeled = self._reel and len(self._cuts) == self.fragment_steps
+        is_reeled = (
+            self._reel and self.state is None and len(self._reel.cuts) == self.fragment_steps
+        )
         batch = self._from_reel(self._reel) if is_reeled else self._step_by_step()
         if self.envs.is_made_of_tensors:
             self.worker.report.warnings += self.envs.take_warnings()
@@ -107,7 +105,7 @@ class SingleAgentSampler(Sampler):
             self._count_episodes(played.endings, ids)
         self.accept(columns, self.behavior, played.is_finite)
         self.behavior.annotate(columns, played.outputs)
-        columns[SampleBatch.CUTS] = self._cuts.copy()
+        columns[SampleBatch.CUTS] = reel.cuts.copy()
         return SampleBatch.unchecked(columns, len(ids))
 
     def _count_episodes(self, endings: list[tuple[int, int, float, int]], ids: np.ndarray) -> None:

@@ -35,7 +35,7 @@ def test_workers_compute_the_same_in_numpy(vector, model, rows):
     policy = make(vector, **model)
     behavior = policy.make_behavior()
     behavior.load(policy.snapshot())
-    assert (behavior.model.obstacle is None) == fast.is_on()
+    assert (type(behavior.model).__name__ == "NumpyModel") == fast.is_on()
     found, _ = behavior.forward(OBS[:rows], behavior.initial_state(rows), None)
     expected, _ = policy.model.step(
         torch.tensor(OBS[:rows]), policy.model.initial_state(rows), None

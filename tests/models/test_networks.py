@@ -19,32 +19,32 @@ def normal(*shape, seed=0):
 
 
 @pytest.mark.parametrize(
-    ("policy_class", "model", "settings", "obstacle"),
+    ("policy_class", "model", "settings", "in_torch"),
     [
         *(
-            (fl.PPOPolicy, {"fcnet_activation": name}, {}, None)
+            (fl.PPOPolicy, {"fcnet_activation": name}, {}, False)
             for name in ("tanh", "relu", "elu", "silu", "linear")
         ),
-        (fl.PPOPolicy, {"fcnet_hiddens": []}, {}, None),
-        (fl.PPOPolicy, LSTM, {}, None),
-        (fl.PPOPolicy, LSTM | {"vf_share_layers": True}, {}, None),
-        (fl.DQNPolicy, {}, {"noisy": True, "num_atoms": 3}, None),
-        (fl.DQNPolicy, LSTM, {"noisy": True}, None),
-        (fl.PPOPolicy, LSTM | {"custom_model": nn.Linear(3, 2)}, {}, "has an encoder"),
+        (fl.PPOPolicy, {"fcnet_hiddens": []}, {}, False),
+        (fl.PPOPolicy, LSTM, {}, False),
+        (fl.PPOPolicy, LSTM | {"vf_share_layers": True}, {}, False),
+        (fl.DQNPolicy, {}, {"noisy": True, "num_atoms": 3}, False),
+        (fl.DQNPolicy, LSTM, {"noisy": True}, False),
+        (fl.PPOPolicy, LSTM | {"custom_model": nn.Linear(3, 2)}, {}, True),
         *(
-            (fl.PPOPolicy, {"fcnet_activation": activation}, {}, "activation is none of")
+            (fl.PPOPolicy, {"fcnet_activation": activation}, {}, True)
             for activation in ("leaky_relu", "GELU", nn.PReLU, nn.Softplus(2), torch.sin)
         ),
     ],
 )
-def test_a_worker_computes_what_the_model_does(vector, policy_class, model, settings, obstacle):
+def test_a_worker_computes_what_the_model_does(vector, policy_class, model, settings, in_torch):
     model = {"fcnet_hiddens": [7, 5]} | model
     policy = policy_class(VECTOR, CHOICE, {"model": model} | settings)
     vector(policy.model, normal(policy.weights.size))
     behavior, size = policy.make_behavior(), policy.spec.state_size
     behavior.load(policy.snapshot())
-    found = policy.fast_path()["acting"]
-    assert not fast.is_on() or (obstacle in found if obstacle else found is None)
+    assert (policy.fast_path()["acting"] is None) == fast.is_on()
+    assert (type(behavior.model).__name__ == "NumpyModel") == (fast.is_on() and not in_torch)
     inputs = [
         normal(6, 2, 3, seed=1),
         normal(6, size, seed=2) if size else None,

@@ -9,7 +9,8 @@ from gymnasium.spaces import Box
 
 from flowrl.checkpoint.attributes import AttributeState
 from flowrl.envs.group import EnvGroup, Step
-from flowrl.envs.tensor.env import Checked, TensorEnv
+from flowrl.envs.tensor.checked import Checked
+from flowrl.envs.tensor.env import TensorEnv
 from flowrl.errors import CheckpointError
 from flowrl.maths.functions import ArrayFunction
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowrl.data.actions import ActionCodec
 from flowrl.data.observations import ObservationCodec
-from flowrl.envs.tensor.env import Checked, TensorEnv
+from flowrl.envs.tensor.checked import Checked
 from flowrl.maths.functions import ArrayFunction
 from flowrl.runtime.generators import seeded_torch
 
@@ -17,7 +17,7 @@ _PLAIN = "it steps one env at a time"
 class SingleEnv(gymnasium.Env):
     """It seeds torch's generator from `np_random` for each call, and then puts it back."""
 
-    def __init__(self, env: TensorEnv) -> None:
+    def __init__(self, env: Any) -> None:
         self.env, self._checked = env, Checked(env)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._observations = ObservationCodec(env.observation_space)

@@ -265,6 +265,8 @@ def _viewed(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def rule_for(behavior: Any, explore: bool) -> Callable[..., Ruled] | None:
     codec, name = behavior.actions, vars(type(behavior)).get("rule", "")
+    if "act" in vars(behavior):
+        return None
     if name == "own act":
         return OwnAct
     rule: type[Ruled] | None

@@ -44,6 +44,7 @@ class Reel:
         self._behavior, self._envs = behavior, envs
         desk = self.desk = Desk(envs, length)
         self.acting_time = np.zeros(())
+        self.cuts = np.arange(1, desk.rows * length + 1) % length == 0
         obs, actions, new_obs = map(desk.tape_for, (desk.obs, desk.actions, desk.new_obs))
         self._t, self._scores = desk.tape_for(desk.t), desk.tape_for(desk.returns)
         rewards = np.zeros((desk.rows, length), np.float32)
