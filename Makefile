@@ -42,13 +42,17 @@ benchmark: $(VENV)/.benchmark
 returns: $(VENV)/.benchmark $(VENV)/.packages
 	$(BIN)/python benchmarks/returns.py
 
-# SBX and RLlib each pin versions of their own, so each gets an environment of its own.
+# These pin versions of their own, so each gets an environment of its own. RLtools needs g++.
 peers:
 	$(PYTHON) -m venv .venv-sbx
 	.venv-sbx/bin/python -m pip install --quiet $(shell grep ^torch== constraints.txt) \
 		sbx-rl 'gymnasium[mujoco]'
 	$(PYTHON) -m venv .venv-rllib
 	.venv-rllib/bin/python -m pip install --quiet $(shell grep ^torch== constraints.txt) 'ray[rllib]'
+	$(PYTHON) -m venv .venv-rltools
+	.venv-rltools/bin/python -m pip install --quiet 'rltools[mkl]==2.2.1' gymnasium
+	$(PYTHON) -m venv .venv-rejax
+	.venv-rejax/bin/python -m pip install --quiet rejax==0.1.3 gymnax==0.0.9
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -66,5 +70,5 @@ $(VENV)/.packages: $(BUILD_INPUTS) | $(BIN)/python
 	@touch $@
 
 $(VENV)/.benchmark: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/python $(INSTALL) --editable '.[benchmarks,minari,mujoco,pettingzoo,plot]'
+	$(BIN)/python $(INSTALL) --editable '.[atari,benchmarks,minari,mujoco,pettingzoo,plot]'
 	@touch $@

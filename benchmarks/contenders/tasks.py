@@ -1,4 +1,4 @@
-"""The envs and modules that more than one contender needs. It imports no torch."""
+"""The envs that more than one contender needs. It imports no torch."""
 
 from typing import Any
 

@@ -6,7 +6,7 @@ from families.rows import Claim, cached
 
 import flowrl as fl
 
-ENV, STEPS = "MinAtar/Breakout-v1", 2_000_000
+ENV, STEPS = "MinAtar/Breakout-v1", 4_000_000
 SETTINGS = {
     "env_imports": ["minatar.gym:register_envs"],
     "env_config": {"sticky_action_prob": 0.0, "max_episode_steps": 1000},  # As gymnax plays it.
@@ -28,7 +28,7 @@ def breakout(settings: dict[str, Any], seed: int) -> float:
 
 CLAIMS = [
     Claim(
-        *(ENV, "PPO", "training return at 2M steps"),
+        *(ENV, "PPO", "training return at 4M steps"),
         *(lambda seed: breakout(SETTINGS, seed), "gymnax's PPO: 28 at 10M steps"),
     )
 ]

@@ -53,7 +53,7 @@ class Survey:
                 self.values[prefix + name] = buffer.detach().to("cpu", copy=True)
         usual = _OF_STOCK_LAYERS if stock else _OF_EVERY_MODULE
         for name in [name for name in attributes if name not in usual]:
-            if isinstance(value := attributes[name], _SCALARS):
+            if _is_constant(value := attributes[name]):
                 self.values[prefix + name] = value
             else:
                 self._add(prefix + name, value)
@@ -76,6 +76,11 @@ class Survey:
         caches = tuple(f"{path}." for path in new if issubclass(self.holders[path], Distribution))
         names = [name for name in self.values if not name.startswith(caches)]
         return [path for path in new if any(name.startswith(f"{path}.") for name in names)]
+
+
+def _is_constant(value: Any) -> bool:
+    """It needs no copy, and no search of the model for what else holds it."""
+    return all(map(_is_constant, value)) if type(value) is tuple else isinstance(value, _SCALARS)
 
 
 def _parts_of(value: Any) -> dict[Any, Any]:

@@ -76,10 +76,9 @@ class SingleAgentSampler(Sampler):
         self._begin(list(range(self.num_envs)))
 
     def collect(self) -> Batch:
-        is_reeled = (
-            self._reel and self.state is None and len(self._reel.cuts) == self.fragment_steps
-        )
-        batch = self._from_reel(self._reel) if is_reeled else self._step_by_step()
+        reel = self._reel
+        is_reeled = reel and self.state is None and len(reel.cuts) == self.fragment_steps
+        batch = self._from_reel(reel) if is_reeled else self._step_by_step()
         if self.envs.is_made_of_tensors:
             self.worker.report.warnings += self.envs.take_warnings()
         if self.policy_id == DEFAULT_POLICY_ID:
