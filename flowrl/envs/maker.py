@@ -1,5 +1,6 @@
 """From what a user passes as `env` to the groups of envs that workers step."""
 
+import copy
 import math
 import re
 import warnings
@@ -56,6 +57,8 @@ class EnvMaker:
         self._import_modules()
         if isinstance(env, str) and env.startswith(open_spiel.PREFIX):
             source: Any = open_spiel.factory_for(env, for_search)
+        elif is_tensor_env(env):
+            source = _copier(env, self.env_config)
         else:
             source = find_env(env) if isinstance(env, str) else env
         self.name, self.id = _name_and_id(env)
@@ -113,7 +116,7 @@ class EnvMaker:
                 self._warn_of_shared_seed(first, worker_index)
                 group_class = self._source.group_class(first)
                 return group_class(first, partial(make_env, 0), *options, stands_in=is_native)
-            is_bare = len(layers := layers_of(first)) == 2 and is_tensor_env(layers[-1])
+            is_bare = any(map(is_tensor_env, layers_of(first)[1:2]))
             if is_bare and not (prefer_plain or restart_failed_envs or self.masks_in_info):
                 from flowrl.envs.tensor.group import TensorGroup  # It imports torch.
 
@@ -223,6 +226,17 @@ def _name_and_id(env: Any) -> tuple[str, str | None]:
         return env.id, env.id if gymnasium.registry.get(env.id) == env else None
     factory = env.func if isinstance(env, partial) else env
     return getattr(factory, "__name__", type(factory).__name__), None
+
+
+def _copier(env: Any, env_config: Mapping[str, Any]) -> Callable[[], Any]:
+    """A `TensorEnv` holds no episode, so an instance can stand for a function that makes one."""
+    if env_config:
+        raise ConfigError(
+            f"env is an instance of {type(env).__name__}, so env_config cannot reach its "
+            "constructor. Pass the class."
+        )
+    original = copy.deepcopy(env)  # A worker that starts later must get the same env.
+    return lambda: copy.deepcopy(original)
 
 
 def _as_gymnasium(env: Any) -> Any:

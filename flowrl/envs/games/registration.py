@@ -10,14 +10,15 @@ _ENTRY_POINTS = {
     "flowrl/Knapsack-v0": "flowrl.envs.games.knapsack:Knapsack",
     "flowrl/BitFlip-v0": "flowrl.envs.games.bit_flip:BitFlip",
 }
-# The time limit of each of the tasks in torch, and the return at which it counts as solved.
+# Each task in torch: the id of its Gymnasium twin, its time limit, and the return that solves it.
 _TENSOR_TASKS = {
-    "CartPole": (500, 475.0),
-    "Pendulum": (200, None),
-    "MountainCar": (200, -110.0),
-    "MountainCarContinuous": (999, 90.0),
-    "Acrobot": (500, -100.0),
+    "CartPole": ("CartPole-v1", 500, 475.0),
+    "Pendulum": ("Pendulum-v1", 200, None),
+    "MountainCar": ("MountainCar-v0", 200, -110.0),
+    "MountainCarContinuous": ("MountainCarContinuous-v0", 999, 90.0),
+    "Acrobot": ("Acrobot-v1", 500, -100.0),
 }
+GYMNASIUM_TWINS = {f"flowrl/Tensor{task}-v0": twin for task, (twin, _, _) in _TENSOR_TASKS.items()}
 
 
 def register_with_gymnasium() -> None:
@@ -33,7 +34,7 @@ def _register(gymnasium: ModuleType) -> None:
         if env_id not in gymnasium.registry:
             # With no wrappers around it, what `make` gives has `get_state` and `current_player`.
             gymnasium.register(env_id, entry_point, order_enforce=False, disable_env_checker=True)
-    for task, (limit, solved) in _TENSOR_TASKS.items():
+    for task, (_, limit, solved) in _TENSOR_TASKS.items():
         if (env_id := f"flowrl/Tensor{task}-v0") not in gymnasium.registry:
             gymnasium.register(
                 env_id,

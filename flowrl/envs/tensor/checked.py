@@ -55,7 +55,7 @@ class Checked:
         return after, self._observe(after), rewards, terminated
 
     def _observe(self, state: Tensor) -> Any:
-        obs = self.env.observe(state)
+        obs = self.env.observe(state.clone())  # It may edit what it gets, as `step` may.
         for path, shape in self._observed:
             part, wanted = _part_at(obs, path), (state.shape[0], *shape)
             if not (isinstance(part, Tensor) and part.shape == wanted):
