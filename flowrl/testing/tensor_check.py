@@ -1,62 +1,23 @@
 """`check_tensor_env`: a `TensorEnv` beside the Gymnasium env that it is meant to equal."""
 
 from collections.abc import Callable
-from contextlib import closing
-from typing import Any
+from contextlib import closing, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from flowrl.envs.layers import is_tensor_env
+from flowrl.envs.maker import EnvMaker
+from flowrl.envs.restarts import discard
+from flowrl.errors import ConfigError, require_count
+from flowrl.runtime.generators import seeded_generators
+
+if TYPE_CHECKING:
+    from flowrl.envs.tensor.group import TensorGroup
+
 _STARTS = 1000
 _LARGEST_GAP = 0.13  # Between two samples' distribution functions. By chance: once in 10 million.
-
-
-def check_tensor_env(
-    env: Any,
-    reference: str | gymnasium.Env,
-    *,
-    state_of: Callable[[Any], Any] = lambda env: env.unwrapped.state,
-    policy: Callable[[Any], Any] | None = None,
-    steps: int = 2000,
-    tolerance: float = 1e-4,
-) -> None:
-    """Raise an `AssertionError` that names the first difference in spaces, first observations,
-    observations, rewards or episode ends. `env` is a `TensorEnv` or its class.
-
-    Each step starts from `state_of(reference)`, a row of the state, so rounding does not add up.
-    Actions are `policy(obs)`, or random. A step must not draw random numbers.
-    """
-    ours = (env() if isinstance(env, type) else env).as_gymnasium()
-    if isinstance(reference, str):
-        with closing(gymnasium.make(reference)) as made:
-            options: Any = {"state_of": state_of, "policy": policy, "tolerance": tolerance}
-            return check_tensor_env(ours.env, made, steps=steps, **options)
-    for name in ("observation_space", "action_space"):
-        own, theirs = getattr(ours, name), getattr(reference, name)
-        _require(own == theirs, f"The {name} is {own}, but the reference's is {theirs}.")
-    _compare_starts(ours, reference)
-    reference.action_space.seed(0)
-    obs, length = reference.reset(seed=0)[0], 0
-    like, stored, _ = ours.get_state()
-    for _ in range(steps):
-        state = np.asarray(state_of(reference), like.dtype)[None]
-        fault = f"state_of gave the shape {state.shape[1:]}, but a row has {like.shape[1:]}."
-        _require(state.shape == like.shape, fault)
-        ours.set_state((state, stored, length))
-        action = policy(obs) if policy else reference.action_space.sample()
-        found, expected = ours.step(action), reference.step(action)
-        where = f"at step {length} of an episode, from {state[0]} by the action {action}"
-        for name, own, theirs in zip(_RESULTS, found, expected, strict=False):
-            if name.startswith("observe"):
-                own, theirs = (_flat(reference, each) for each in (own, theirs))
-            is_close = np.allclose(own, theirs, tolerance, tolerance)
-            _require(is_close, f"{name} is {own}, but the reference's is {theirs}, {where}.")
-        obs, length = expected[0], length + 1
-        if expected[2] or expected[3]:
-            obs, length = reference.reset()[0], 0
-    return None
-
-
 _RESULTS = (
     "observe() after step()",
     "step()'s reward",
@@ -65,25 +26,139 @@ _RESULTS = (
 )
 
 
-def _compare_starts(*envs: Any) -> None:
-    """By the Kolmogorov-Smirnov statistic of each number in the first observation."""
-    own, theirs = (
-        np.sort([_flat(env, env.reset(seed=seed)[0]) for seed in range(_STARTS)], 0) for env in envs
+class _Transition(NamedTuple):
+    state: np.ndarray
+    length: int
+    action: Any
+    results: tuple[Any, ...]  # As in `_RESULTS`, with the observation in stored form.
+
+
+def check_tensor_env(
+    env: Any,
+    reference: str | gymnasium.Env,
+    *,
+    state_of: Callable[[Any], Any] | None = None,
+    policy: Callable[[Any], Any] | None = None,
+    steps: int = 2000,
+    tolerance: float = 1e-4,
+) -> None:
+    """Raise an `AssertionError` that names the first difference in spaces, first observations,
+    observations, rewards or episode ends. `env` is a `TensorEnv`, its class or its id.
+
+    The reference plays `steps` steps, by `policy(obs)` or at random, and `env` takes them all as
+    one batch. Each row starts from `state_of(reference)`, by default `reference.unwrapped.state`,
+    so rounding does not add up. A step must not draw random numbers.
+    """
+    from flowrl.envs.tensor.group import TensorGroup  # It imports torch.
+
+    require_count("steps", steps)
+    made = EnvMaker(env).make_one()
+    ours: Any = getattr(made, "env", None)
+    if not is_tensor_env(ours):
+        discard(made)
+        raise ConfigError(f"env must be a TensorEnv, its class or its id, not {env!r:.200}.")
+    opened: Any = (
+        closing(gymnasium.make(reference)) if isinstance(reference, str) else nullcontext(reference)
     )
-    for place, pair in enumerate(zip(own.T.round(5), theirs.T.round(5), strict=True)):
+    with opened as theirs, seeded_generators(0):
+        group = TensorGroup(ours, _STARTS)
+        for name in ("observation_space", "action_space"):
+            _require_equal(f"The {name}", getattr(ours, name), getattr(theirs, name))
+        if limit := getattr(theirs.spec, "max_episode_steps", None):
+            _require_equal("max_episode_steps", ours.max_episode_steps, limit)
+        _compare_starts(group, theirs)
+        played = _play(group, theirs, state_of or _state_attribute, policy, steps)
+        _compare_steps(ours, played, tolerance)
+
+
+def _compare_starts(group: "TensorGroup", reference: gymnasium.Env) -> None:
+    """By the Kolmogorov-Smirnov statistic of each number in the first observation."""
+    seeds = [0] + [None] * (_STARTS - 1)
+    starts = [group.observations.encode(reference.reset(seed=seed)[0]) for seed in seeds]
+    own, theirs = (
+        np.sort(np.array(rows, np.float64).reshape(_STARTS, -1), 0).T.round(5)
+        for rows in (group.reset(), starts)
+    )
+    for place, pair in enumerate(zip(own, theirs, strict=True)):
         first, second = (np.searchsorted(each, np.concatenate(pair), "right") for each in pair)
-        mine, expected = (f"{x[0]:.3g} to {x[-1]:.3g} with the mean {x.mean():.3g}" for x in pair)
-        _require(
-            abs(first - second).max() <= _LARGEST_GAP * _STARTS,
-            f"After reset(), number {place} of the observation runs from {mine}, but the "
-            f"reference's from {expected}.",
+        if abs(first - second).max() > _LARGEST_GAP * _STARTS:
+            mine, wanted = (f"{x[0]:.3g} to {x[-1]:.3g} with the mean {x.mean():.3g}" for x in pair)
+            raise AssertionError(
+                f"After reset(), number {place} of the observation runs from {mine}, but the "
+                f"reference's from {wanted}."
+            )
+
+
+def _play(
+    group: "TensorGroup",
+    reference: gymnasium.Env,
+    state_of: Callable[[Any], Any],
+    policy: Callable[[Any], Any] | None,
+    steps: int,
+) -> list[_Transition]:
+    reference.action_space.seed(0)
+    obs, length, row, played = reference.reset(seed=0)[0], 0, group.state[0], []
+    for _ in range(steps):
+        state = np.array(state_of(reference), row.dtype)
+        if state.shape != row.shape:
+            raise AssertionError(
+                f"The reference's state has the shape {state.shape}, but a row of reset()'s has "
+                f"{row.shape}. Give state_of, a function from the reference to such a row."
+            )
+        action = policy(obs) if policy else reference.action_space.sample()
+        obs, reward, terminated, truncated, _ = reference.step(action)
+        results = group.observations.encode(obs), reward, bool(terminated), bool(truncated)
+        played.append(_Transition(state, length, action, results))
+        length += 1
+        if terminated or truncated:
+            obs, length = reference.reset()[0], 0
+    return played
+
+
+def _state_attribute(reference: Any) -> Any:
+    state = getattr(reference.unwrapped, "state", None)
+    if state is None:
+        raise ConfigError(
+            f"{type(reference.unwrapped).__name__} has no attribute `state`. Give state_of, a "
+            "function from the reference to a row of the TensorEnv's state."
         )
+    return state() if callable(state) else state
 
 
-def _flat(env: Any, obs: Any) -> np.ndarray:
-    return np.asarray(gymnasium.spaces.flatten(env.observation_space, obs), np.float64)
+def _compare_steps(env: Any, played: list[_Transition], tolerance: float) -> None:
+    if not (difference := _first_difference(env, played, tolerance)):
+        return
+    row, fault = difference
+    if not _first_difference(env, [played[row]], tolerance):
+        fault += " Alone, that row is right: the rows of a batch affect each other."
+    raise AssertionError(fault)
 
 
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise AssertionError(fault)
+def _first_difference(
+    env: Any, played: list[_Transition], tolerance: float
+) -> tuple[int, str] | None:
+    from flowrl.envs.tensor.group import TensorGroup
+
+    group = TensorGroup(env, len(played))
+    states, lengths, actions, results = zip(*played, strict=True)
+    group.state, group.lengths = np.array(states), np.array(lengths)
+    step = group.step(np.array([group.actions.encode(action) for action in actions]))
+    found = step.new_obs, step.rewards, step.terminateds, step.truncateds
+    expected = [np.array(column) for column in zip(*results, strict=True)]
+    slacks = tolerance, tolerance, 0, 0
+    agree = [
+        np.isclose(own, theirs, slack, slack).reshape(len(played), -1).all(1)
+        for own, theirs, slack in zip(found, expected, slacks, strict=True)
+    ]
+    if np.all(agree):
+        return None
+    row, kind = np.argwhere(~np.transpose(agree))[0]
+    return row, (
+        f"{_RESULTS[kind]} is {found[kind][row]}, but the reference's is {expected[kind][row]}, at "
+        f"step {lengths[row]} of an episode, from {states[row]} by the action {actions[row]}."
+    )
+
+
+def _require_equal(name: str, own: Any, theirs: Any) -> None:
+    if own != theirs:
+        raise AssertionError(f"{name} is {own}, but the reference's is {theirs}.")
