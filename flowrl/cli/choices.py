@@ -11,7 +11,7 @@ from flowrl.cli.experiment import Experiment, parse_settings, read_experiment
 from flowrl.cli.user_code import importable_env
 from flowrl.errors import ConfigError
 from flowrl.settings import overlay, setting_paths
-from flowrl.training.presets import PRESETS, preset
+from flowrl.training.presets import find_preset, preset
 from flowrl.training.registry import algorithm_class, canonical_name
 from flowrl.training.rllib_names import translate
 from flowrl.training.run_folder import RunFolder
@@ -32,7 +32,7 @@ def experiment_of(arguments: Namespace) -> Experiment:
 
 def uses_preset(arguments: Namespace, experiment: Experiment) -> bool:
     is_wanted = not (arguments.no_preset or experiment.is_rllibs)
-    return is_wanted and (experiment.algorithm, experiment.env) in PRESETS
+    return is_wanted and find_preset(experiment.algorithm, experiment.env) is not None
 
 
 def settings_of(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:
