@@ -36,8 +36,8 @@ def complaints(outputs):
     return [out for out in outputs if out.output_type == "error" or out.get("name") == "stderr"]
 
 
-def test_they_are_numbered_from_one_to_eight():
-    assert [path.name[0] for path in NOTEBOOKS] == list("12345678")
+def test_they_are_numbered_from_one_to_nine():
+    assert [path.name[0] for path in NOTEBOOKS] == list("123456789")
 
 
 @pytest.mark.parametrize("path", TO_RUN)
