@@ -16,6 +16,7 @@ from flowrl.envs.group import EnvGroup, Step
 from flowrl.envs.layers import inherits, is_envpool, layers_of
 from flowrl.envs.protocol import malformed_step, reset_env
 from flowrl.envs.restarts import Restarts, close_all, discard
+from flowrl.envs.tensor_boundary import TensorBoundary, device_of, on_host
 from flowrl.errors import ConfigError, DataError
 
 
@@ -28,6 +29,7 @@ class VectorGroup(EnvGroup):
 
     _makes_resets, _is_regular = False, True
     _fractional_keys: Sequence[str] = ()
+    boundary: TensorBoundary | None = None  # From the reset on at which the env gave tensors.
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class VectorGroup(EnvGroup):
     def step(self, stored_actions: np.ndarray) -> Step:
         actions = self.actions.decode_batch(stored_actions)
         try:
-            result = self._env.step(actions)
+            result = (self.boundary or self._env).step(actions)
         except Exception as error:
             return self._restarted_step(error)
         return self.step_from(result)
@@ -115,7 +117,10 @@ class VectorGroup(EnvGroup):
 
     def _begin_episodes(self, seeds: Sequence[int] | None) -> np.ndarray:
         seed = _seed_argument(self._env.unwrapped, seeds)
-        return self._encode(*reset_env(self._env, seed=seed))
+        first = reset_env(self._env, seed=seed)
+        if (device := device_of(first[0])) is not None:
+            self.boundary, first = TensorBoundary(self._env, device), on_host(first)
+        return self._encode(*first)
 
     def _rebuild(self) -> np.ndarray:
         discard(self._env)
@@ -158,9 +163,14 @@ class VectorGroup(EnvGroup):
 
     def state_dict(self) -> dict[str, Any] | None:
         states = snapshots.capture_all([self._env])
-        return None if states is None else {"envs": states, "restarts": self._restarts.state_dict()}
+        if states is None:
+            return None
+        state = {"envs": states, "restarts": self._restarts.state_dict()}
+        return state | {"gives_tensors": True} if self.boundary else state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get("gives_tensors") and not self.boundary:
+            self._begin_episodes(None)  # Only a reset shows where its tensors are in this run.
         snapshots.restore_all([self._env], state["envs"])
         self._restarts.load_state_dict(state["restarts"])
 
@@ -169,14 +179,14 @@ class NextStepGroup(VectorGroup):
     """For an env that ignores the action after an episode's end, and resets in its place."""
 
     _is_regular = False
-    _resetting: Sequence[int] = ()
+    resetting: Sequence[int] = ()
 
     def _begin_episodes(self, seeds: Sequence[int] | None) -> np.ndarray:
-        self._resetting = ()
+        self.resetting = ()
         return super()._begin_episodes(seeds)
 
     def _complete(self, step: Step) -> Step:
-        resetting, self._resetting = self._resetting, tuple(step.ended)
+        resetting, self.resetting = self.resetting, tuple(step.ended)
         if not resetting:
             return step
         valid = np.ones(self.num_envs, bool)
@@ -185,11 +195,11 @@ class NextStepGroup(VectorGroup):
 
     def state_dict(self) -> dict[str, Any] | None:
         state = super().state_dict()
-        return None if state is None else {**state, "resetting": self._resetting}
+        return None if state is None else {**state, "resetting": self.resetting}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._resetting = tuple(state["resetting"])
+        self.resetting = tuple(state["resetting"])
 
 
 class SameStepGroup(VectorGroup):
@@ -219,7 +229,8 @@ class MaskedResetGroup(VectorGroup):
         if not step.ended:
             return step
         ended = step.terminateds | step.truncateds
-        first_obs = self._encode(*reset_env(self._env, options={"reset_mask": ended}))
+        env = self.boundary or self._env
+        first_obs = self._encode(*reset_env(env, options={"reset_mask": ended}))
         obs = step.new_obs.copy()
         obs[step.ended] = first_obs[step.ended]
         return step._replace(obs=obs)
@@ -323,10 +334,14 @@ def _final_obs(infos: Any, slot: int) -> Any:
     try:
         return infos[slot]["final_obs"] if isinstance(infos, list) else infos["final_obs"][slot]
     except KeyError:
-        raise DataError(
-            "The vector env says that it resets on the same step, but an episode ended with "
-            "no info['final_obs']. Add that, or correct its metadata['autoreset_mode']."
-        ) from None
+        raise no_final_obs() from None
+
+
+def no_final_obs() -> DataError:
+    return DataError(
+        "The vector env says that it resets on the same step, but an episode ended with "
+        "no info['final_obs']. Add that, or correct its metadata['autoreset_mode']."
+    )
 
 
 def _info_in_slot(infos: dict[str, Any], slot: int, num_envs: int) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class VectorStepper(Stepper):
 
     def __init__(self, envs: Any, desk: Desk, look: Look) -> None:
         super().__init__(envs, desk, look)
-        self._env = envs.envs[0]
+        self._env = envs.boundary or envs.envs[0]
         self._usual = [(np.ndarray, array.shape) for array in (desk.obs, desk.rewards, *desk.ends)]
 
     def _step(self) -> None:
