@@ -68,7 +68,7 @@ class Behavior:
     """Picks actions with the weights that it was last given."""
 
     sampler_class: Any = None  # For a behaviour that needs more of the envs than observations.
-    rule: str  # Set by a class whose `act` is repeated in `fast/fragments/actors.py`.
+    rule: str  # Set by a class whose `act` is repeated in `fast/fragments` and `device_rules`.
     on_outputs: Callable[..., None] | None = None  # Is shown a fragment's `obs` and `outputs`.
     forward: Forward
     horizon: Horizon

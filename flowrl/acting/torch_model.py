@@ -96,9 +96,9 @@ class TorchModel(ActingModel):
 
     def state_dict(self) -> dict[str, Any]:
         changed = {
-            name: buffer.clone()
+            name: buffer.to(CPU, copy=True)
             for name, buffer in self.module.named_buffers()
-            if not is_same(buffer, self._received.get(name))
+            if not is_same(buffer.cpu(), self._received.get(name))
         }
         attributes = self._attributes and self._attributes.state_dict()
         state = {"seed": self.seed, "buffers": changed, "attributes": attributes}

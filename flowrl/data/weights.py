@@ -16,7 +16,7 @@ Layout = dict[str, tuple[int, ...]]
 class Weights(NamedTuple):
     """What a worker, or another learner, gets of a model."""
 
-    parameters: np.ndarray | tuple[np.ndarray, ...]  # The float32 ones: end to end, or apart.
+    parameters: np.ndarray | Sequence[np.ndarray]  # The float32 ones: end to end, or apart.
     others: Mapping[str, Any]  # Other parameters, buffers and plain attributes, by dotted name.
 
 

@@ -2,14 +2,17 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._device import DeviceContext
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from flowrl.errors import ConfigError
+from flowrl.runtime.generators import GENERATOR_LOCK
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -63,6 +66,51 @@ def moved(module: Module, device: torch.device) -> Module:
             if isinstance(value, Tensor):
                 vars(part)[name] = value.to(device)
     return module
+
+
+def move_attributes(owner: Any, device: torch.device) -> None:
+    """Those of `owner` and its class that are modules or tensors, or lists and dicts of such."""
+    held = {n: v for space in (*type(owner).__mro__[::-1], owner) for n, v in vars(space).items()}
+    for name, value in held.items():
+        leaves = tree_leaves(value)
+        for module in (leaf for leaf in leaves if isinstance(leaf, nn.Module)):
+            moved(module, device)
+        if any(isinstance(leaf, Tensor) and leaf.device != device for leaf in leaves):
+            vars(owner)[name] = tree_map_only(Tensor, lambda tensor: tensor.to(device), value)
+
+
+class DeviceParameters(Sequence[np.ndarray]):
+    """Copies of parameters that stay on their device. One that is read as an array comes over."""
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        self.tensors = [parameter.clone() for parameter in parameters]
+        self._arrays: dict[int, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def __getitem__(self, index: Any) -> Any:
+        if index not in self._arrays:
+            with GENERATOR_LOCK:
+                self._arrays[index] = self.tensors[index].numpy(force=True)
+        return self._arrays[index]
+
+
+def generator_of(device: torch.device) -> torch.Generator | None:
+    """The default generator of a device in use, if it has one apart from the CPU's."""
+    if device.type == "cuda":
+        return torch.cuda.default_generators[device.index or 0]
+    return _C._mps_get_default_generator() if device.type == "mps" else None
+
+
+@contextlib.contextmanager
+def seeded_device(device: torch.device, find_seed: Callable[[], int]) -> Iterator[None]:
+    """Borrow the generator of `device`, seeded, and put it back as it was."""
+    with GENERATOR_LOCK, contextlib.ExitStack() as stack:
+        if (generator := generator_of(device)) is not None:
+            stack.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(find_seed())
+        yield
 
 
 def _cuda_device(name: str, index: int) -> torch.device:

@@ -18,6 +18,7 @@ from flowrl.checkpoint.kinds import kind_of
 from flowrl.data.weights import Layout, Weights, as_views
 from flowrl.errors import ConfigError, DataError, FlowWarning, did_you_mean
 from flowrl.flow.references import is_builtin
+from flowrl.learning.devices import DeviceParameters
 from flowrl.learning.held import Survey, holder_of, is_stock, load_others
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -83,6 +84,11 @@ class ModuleWeights:
         if self._arrays is None or self._unchanged is None:
             return self.copy()
         return Weights(self._arrays, self.others())
+
+    def copy_on_device(self) -> Weights:
+        """Like `copy`, but the float32 parameters stay where they are."""
+        self._refresh_same_layout()
+        return Weights(DeviceParameters(self._floats.values()), self.others())
 
     def others(self) -> dict[str, Any]:
         """Copies of all but the float32 parameters, in the parts that it last found."""

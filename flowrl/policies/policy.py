@@ -1,6 +1,7 @@
 """`Policy`: a model, the updates that train it, and the way that it acts."""
 
 import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -88,6 +89,7 @@ class Policy(TrainablePolicy):
     state_space: Any  # The Box of a row of `env_state`, or None without that column.
     num_agents: int  # All the env's possible agents.
     _own_state: ClassVar[tuple[str, ...]] = ()  # Attributes that a base class sees to itself.
+    _may_act_in_numpy = True
     _building: contextlib.ExitStack
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -355,6 +357,12 @@ class Policy(TrainablePolicy):
         """A new acting half, for one worker."""
         return ActBehavior(self.spec, self._torch_model(self.act_function()))
 
+    def torch_behavior(self) -> Behavior:
+        """`make_behavior()`, with a model in torch even where numpy would do."""
+        twin = copy.copy(self)
+        twin._may_act_in_numpy = False
+        return twin.make_behavior()
+
     def act_function(self) -> Callable[..., Any]:
         """A function of `(model, obs, state, explore)` that does what a model's `act` does."""
         if not callable(getattr(self.model, "act", None)):
@@ -378,7 +386,7 @@ class Policy(TrainablePolicy):
     ) -> ActingModel:
         """One that does what `call` does with these networks: in numpy, if they allow it."""
         parameters = [self.model.get_parameter(name) for name in self.spec.layout]
-        found = fast.numpy_model(list(networks), parameters, joined)
+        found = self._may_act_in_numpy and fast.numpy_model(list(networks), parameters, joined)
         return found or self._torch_model(call)
 
     def _with_held_noise(self, kind: Any, actor: Any, *others: Any) -> Behavior:

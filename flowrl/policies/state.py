@@ -118,14 +118,18 @@ class PolicyState:
         """What its behaviour needs beside the weights."""
         return None
 
-    def snapshot(self, *, lent: bool = False, whole: bool = False) -> Snapshot:
+    def snapshot(
+        self, *, lent: bool = False, whole: bool = False, on_device: bool = False
+    ) -> Snapshot:
         """What a worker needs to act, and if `whole`, to compute its losses too.
 
-        One that is `lent` may view the weights, so it is good only until they next change.
+        One that is `lent` may view the weights, so it is good only until they next change. One
+        `on_device` is for a behaviour that acts there.
         """
         with self.weights_lock:
+            copy = self._acting.lend if lent else self._acting.copy
             return Snapshot(
-                self._acting.lend() if lent else self._acting.copy(),
+                self._acting.copy_on_device() if on_device else copy(),
                 self.num_updates,
                 self.filter.normalizer if self.filter else None,
                 self.horizon,

@@ -112,7 +112,9 @@ class RolloutWorker:
 
     @functools.cached_property
     def sampler(self) -> Sampler:
-        group = self.env_group
+        return self._new_sampler(self.env_group)
+
+    def _new_sampler(self, group: Any) -> Sampler:
         usual = MultiAgentSampler if isinstance(group, GameGroup) else SingleAgentSampler
         behavior = next(iter(self.behaviors.values()))
         return (behavior.sampler_class or usual)(self, group)

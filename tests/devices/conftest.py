@@ -55,12 +55,15 @@ def seen_from(device, tensor):
 
 
 class StandIn:
-    """`reads` counts the copies to the CPU. `watcher`, if set, is called at every operation."""
+    """`reads` counts the copies to the CPU, and `writes` those from it.
+
+    `watcher`, if set, is called at every operation.
+    """
 
     device = DEVICE
 
     def __init__(self):
-        self.is_available, self.reads, self.watcher = False, 0, None
+        self.is_available, self.reads, self.writes, self.watcher = False, 0, 0, None
 
     def install(self):
         """For good, as torch cannot forget a backend. Outside its tests it is not available."""
@@ -135,6 +138,7 @@ class StandIn:
         if self.watcher:
             self.watcher()
         self.reads += target.is_cpu
+        self.writes += source.is_cpu
         into, values = (t if t.is_cpu else seen_from(CPU, t) for t in (target, source))
         into.copy_(values)
         return target
@@ -183,7 +187,7 @@ def gpu(installed, monkeypatch):
     monkeypatch.setattr(devices, "_cuda_device", lambda name, index: DEVICE)
     monkeypatch.setattr(threading.Thread, "run", run_with_own_backward)
     monkeypatch.setattr(torch.UntypedStorage, "clone", clone_without_allocator)
-    installed.is_available, installed.reads = True, 0
+    installed.is_available, installed.reads, installed.writes = True, 0, 0
     with torch.autograd.set_multithreading_enabled(False):
         yield installed
     installed.is_available, installed.watcher = False, None
