@@ -64,7 +64,8 @@ class Pendulum(TensorEnv):
         self.observation_space, self.action_space = _within(1, 1, self.max_speed), _within(2)
 
     def reset(self, rows: int) -> Tensor:
-        return (2 * torch.rand(rows, 2) - 1) * torch.tensor([math.pi, 1.0])
+        angle, spin = (2 * torch.rand(rows, 2) - 1).unbind(1)
+        return torch.stack([math.pi * angle, spin], 1)
 
     def observe(self, state: Tensor) -> Tensor:
         angle, spin = state.unbind(1)
