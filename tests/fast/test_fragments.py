@@ -95,6 +95,11 @@ class Moody(Own):
         return super().forward(-obs if (obs[0, 0] > 2.2) else obs)
 
 
+class Noisy(nn.Module):
+    def forward(self, obs):
+        return obs + torch.randn_like(obs)
+
+
 def own(model):
     class Policy(fl.PPO.policy_class):
         def make_model(self):
@@ -144,6 +149,13 @@ CASES = {  # The algorithm, its env and settings, and the stages that it should 
     "tensor, norms": (fl.PQN, Drift, {}, "Greedy", "Tensor"),
     "tensor, nested": (fl.PPO, Nested, {}, "Actor", "Tensor"),
     "tensor, gelu": (fl.PPO, Drift, {"model": {"fcnet_activation": "gelu"}}, "Choices", "Tensor"),
+    "tensor, noisy encoder": (
+        fl.SimpleQ,
+        Drift,
+        {"model": {"custom_model": Noisy}, "num_envs_per_worker": 1} | EXPLORING,
+        "Greedy",
+        "Tensor",
+    ),
     "tensor, own model": (own(Own), Drift, {}, "OwnAct", "Tensor"),
     "tensor, branching model": (own(Moody), Drift, {}, None, None),
 }
@@ -245,6 +257,21 @@ def test_an_error_in_acting_leaves_the_generators_free():
     )
     thread.start(), thread.join()
     assert taken == [True]
+
+
+def test_an_interrupt_while_the_stages_are_made_leaves_no_stale_ones(monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    with build(fl.PPO, lambda: Rare(None), 8) as ppo:
+        worker = ppo.workers.local_worker()
+        worker.sample()
+        monkeypatch.setattr("flowrl.fast.fragments.reel.DenseNetwork", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            worker.sample()
+        counts = [worker.sample()["obs"][:8, 0] for _ in range(3)]
+    assert_array_equal(np.concatenate(counts), np.arange(24))
 
 
 class Rare(Drift):

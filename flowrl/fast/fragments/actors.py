@@ -54,11 +54,11 @@ class Network:
     def begin(self) -> None:
         """A fragment is about to be played."""
 
-    def finish(self, calls: int) -> None:
-        """It has been run so often."""
+    def finish(self) -> None:
+        """It has been played."""
 
     def recover(self) -> bool:
-        """After an error: whether it came from here."""
+        """In place of `finish`, after an error: whether that came from here."""
         return False
 
 
@@ -76,11 +76,14 @@ class Ruled(Actor):
         self.network = network
         self._tape: np.ndarray | None = None
         self.flat_actions = desk.actions.reshape(desk.rows, -1)
-        self.steps = [*self._features(), *network.steps, *self.rule(network.outputs)]
+        self.steps = [*self._features(), *self.forward(), *self.rule(network.outputs)]
 
     @staticmethod
     def applies(behavior: Any, explore: bool) -> bool:
         return True
+
+    def forward(self) -> Steps:
+        return self.network.steps
 
     def rule(self, outputs: Any) -> Steps:
         raise NotImplementedError
@@ -98,7 +101,7 @@ class Ruled(Actor):
             self.draw()
 
     def finish(self) -> np.ndarray | None:
-        self.network.finish(self.desk.length)
+        self.network.finish()
         super().finish()
         return None if self._tape is None else self._tape.copy()
 
@@ -106,9 +109,9 @@ class Ruled(Actor):
         self.network.recover()
         return False
 
-    def keep(self, outputs: np.ndarray) -> "native.Call":
+    def keep(self, outputs: np.ndarray) -> Steps:
         self._tape = self.desk.tape_for(outputs)
-        return self.desk.store(self._tape, outputs)
+        return [self.desk.store(self._tape, outputs)] if outputs.nbytes else []
 
     def new_noise(self, width: int, dtype: type) -> tuple["native.Call", np.ndarray]:
         """The call that fetches a step's rows of `noise`, which is [step, env, width], and them."""
@@ -143,7 +146,7 @@ class Choices(Ruled):
             native.bind("choose", chosen, outputs[:, part], noise[:, part], start)
             for chosen, part in zip(self.flat_actions.T, self.behavior.choices, strict=True)
         ]
-        return [fetch, *calls, self.keep(outputs)]
+        return [fetch, *calls, *self.keep(outputs)]
 
     def draw(self) -> None:
         self.noise[...] = self.behavior.rng.gumbel(size=self.noise.shape)
@@ -160,9 +163,9 @@ class Gaussian(Ruled):
             center, reach = self._scale
             steps += [pointwise("mul", means, means, reach), pointwise("add", means, means, center)]
         if not self.explore:
-            return [*steps, assign(actions, means), self.keep(outputs)]
+            return [*steps, assign(actions, means), *self.keep(outputs)]
         fetch, noise = self.new_noise(actions.shape[1], np.float32)
-        return [*steps, fetch, pointwise("add", actions, means, noise), self.keep(outputs)]
+        return [*steps, fetch, pointwise("add", actions, means, noise), *self.keep(outputs)]
 
     def begin(self) -> None:
         super().begin()
@@ -181,6 +184,15 @@ class Greedy(Ruled):
     def applies(behavior: Any, explore: bool) -> bool:
         return behavior.reads_as_is and not behavior.reader.noise_size
 
+    def forward(self) -> Steps:
+        """`act` skips the model when all rows act at random, and a torch model counts its calls."""
+        if isinstance(self.network, DenseNetwork) or not self.explore:
+            self._needed = None
+            return self.network.steps
+        is_needed = np.zeros(self.desk.rows, bool)
+        self._needed = self.desk.tape_for(is_needed)
+        return [self.desk.fetch(is_needed, self._needed), (is_needed[:1], *self.network.steps)]
+
     def rule(self, outputs: np.ndarray) -> Steps:
         fetch, noise = self.new_noise(outputs.shape[1], np.float64)
         start = self.behavior.actions.pack_discrete(np.zeros(1, np.int64))
@@ -195,6 +207,8 @@ class Greedy(Ruled):
             for row, draw in enumerate([random()] if rows == 1 else random(rows).tolist()):
                 if draw < epsilon:
                     noise[step, row, int(random() * actions)] = np.inf
+        if self._needed is not None:
+            self._needed[:] = ~noise.any(axis=2).all(axis=1)
 
 
 class Bounded(Ruled):
@@ -241,14 +255,13 @@ class OwnAct(Ruled):
         steps: Steps = [assign(self.desk.actions, _viewed(actions, self.desk.actions.shape))]
         if (records := self.behavior.records(columns, self.desk.rows)) is not None:
             steps += [assign(records[name], column) for name, column in columns.items()]
-            steps.append(self.keep(records))
+            steps += self.keep(records)
         return steps
 
     def recover(self) -> bool:
         if not self.network.recover():
             return False
         done = self.desk.clock.item()
-        self.network.finish(done)
         self.steps = [self._act]
         self._outputs = [] if self._tape is None else list(self._tape.swapaxes(0, 1)[:done])
         return True

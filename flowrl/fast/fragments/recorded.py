@@ -34,7 +34,7 @@ class RecordedNetwork(Network):
         self, model: Any, proof: FunctionProof, calls: int, is_act: bool, guards_each_step: bool
     ) -> None:
         self._model, self._calls = model, calls
-        self._seeds: list[int] = []
+        self._seeds: list[int] = []  # Of the calls that may yet come, the next one last.
         self._undoing: list[Any] = []  # Not empty while it runs.
         self.inputs, self.outputs, undoing = proof.inputs[0], proof.arrays, self._undoing
         steps: Steps = [*proof.steps]
@@ -43,13 +43,14 @@ class RecordedNetwork(Network):
             steps = [
                 GENERATOR_LOCK.acquire,
                 _piped(generator.get_state, undoing.append),
-                _piped(self._seeds.pop, generator.manual_seed),
+                _piped(functools.partial(self._seeds.__getitem__, -1), generator.manual_seed),
                 *steps,
                 _piped(undoing.pop, generator.set_state),
                 GENERATOR_LOCK.release,
             ]
         guards = [proof.require_valid] * guards_each_step
-        self.steps = [functools.partial(undoing.append, None), *guards, *steps, undoing.pop]
+        self.steps = [functools.partial(undoing.append, None), *guards, *steps]
+        self.steps += [self._seeds.pop, undoing.pop]
         if not is_act:  # A rule may write to them, and the program may have made them only once.
             self.outputs = np.array(proof.arrays[0], order="C")
             self.steps.append(assign(self.outputs, proof.arrays[0]))
@@ -57,11 +58,13 @@ class RecordedNetwork(Network):
     def begin(self) -> None:
         self._seeds[:] = range(self._model.seed + self._calls, self._model.seed, -1)
 
-    def finish(self, calls: int) -> None:
+    def finish(self) -> None:
+        calls = self._calls - len(self._seeds)
         self._model.seed += calls
         self._model.function.count_replays(calls)
 
     def recover(self) -> bool:
+        self.finish()
         if len(self._undoing) > 1:
             torch.default_generator.set_state(self._undoing.pop())
             GENERATOR_LOCK.release()

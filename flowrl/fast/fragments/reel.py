@@ -74,9 +74,9 @@ class Reel:
     def play(self, explore: bool, look: Look) -> Played:
         """If it raises, `endings` has those up to then."""
         desk = self.desk
+        desk.counts.fill(0)
         self._choose(explore, look)
         actor, stepper = self._actor, self._stepper
-        desk.counts.fill(0)
         self.acting_time.fill(0)
         actor.begin()
         stepper.begin()
@@ -124,7 +124,7 @@ class Reel:
         choice = rule, behavior.forward, explore, scaled, look, proofs, acting
         if choice == self._choice:
             return
-        self._choice = choice
+        self._choice = None  # Until all stands, as this may be interrupted.
         if proofs or acting:
             from flowrl.fast.fragments import recorded  # It imports torch.
         if proofs:
@@ -139,7 +139,7 @@ class Reel:
             self._actor = rule(behavior, desk, explore, DenseNetwork(stack, desk.rows))
         else:
             self._actor = Actor(behavior, desk, explore)
-        self._steps = self._joined()
+        self._steps, self._choice = self._joined(), choice
 
 
 def _acting_proof(behavior: Any, desk: Desk, explore: bool, is_act: bool) -> Any:
