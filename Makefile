@@ -8,6 +8,9 @@ TEST_EXTRAS := dev,atari,envpool,minari,mujoco,onnx,pettingzoo,plot,prometheus,r
 # These run a second time on plain torch, with every shortcut switched off.
 PLAIN_TESTS := tests/algorithms/built_in/test_rules.py tests/algorithms/test_stored_versions.py \
 	tests/policies/test_losses.py
+CHECK_C = $(CC) -fsyntax-only -fopenmp-simd -Wall -Wextra -Werror -Wno-unused-parameter \
+	-Wno-missing-field-initializers flowrl/fast/native/*.c \
+	-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 .PHONY: demo test test-slow test-packages lint wheel benchmark returns peers
 
@@ -32,6 +35,8 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(CHECK_C)
+	$(CHECK_C) -DFLOWRL_PORTABLE
 
 wheel:
 	PYTHON=$(PYTHON) .ci/check-wheel

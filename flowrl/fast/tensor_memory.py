@@ -24,7 +24,8 @@ class _Layout(NamedTuple):
     pointer_end: int  # In the Python object, of the pointer to torch's.
     form: range  # In torch's: the storage, sizes, strides, offset, dtype and device.
     autograd: int  # In that too, of the pointer to what autograd keeps.
-    requires_grad: int
+    requires_grad: int  # In what autograd keeps.
+    grad_fn: int
     data: int  # In the storage.
 
 
@@ -34,9 +35,14 @@ def form_views(tensors: Iterable[Tensor]) -> list[memoryview] | None:
     Compare them in order, and stop at a difference: each is kept alive by an earlier one.
     """
     tensors = list(tensors)
-    if not all(t.layout is torch.strided and t.dim() <= _MOST_AXES and t.is_leaf for t in tensors):
+    bases = [tensor._base for tensor in tensors if tensor._base is not None]
+    if not all(map(_is_simple, tensors + bases)):
         return None
     return _views(tensors, layout) if (layout := _layout()) else None
+
+
+def _is_simple(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and tensor.dim() <= _MOST_AXES and tensor.is_leaf
 
 
 def _views(tensors: list[Tensor], layout: _Layout) -> list[memoryview]:
@@ -47,9 +53,16 @@ def _views(tensors: list[Tensor], layout: _Layout) -> list[memoryview]:
             _bytes(tensor._cdata + layout.form.start, len(layout.form)),
             _bytes(tensor.untyped_storage()._cdata + layout.data, _WORD),
         ]
-        if autograd := ctypes.c_void_p.from_address(tensor._cdata + layout.autograd).value:
-            views.append(_bytes(autograd + layout.requires_grad, 1))
+        views += _autograd_views(tensor, layout)
+        if (base := tensor._base) is not None:  # A view needs a gradient as soon as that does.
+            views += [_bytes(base._cdata + layout.autograd, _WORD), *_autograd_views(base, layout)]
     return views
+
+
+def _autograd_views(tensor: Tensor, layout: _Layout) -> list[memoryview]:
+    if not (autograd := ctypes.c_void_p.from_address(tensor._cdata + layout.autograd).value):
+        return []
+    return [_bytes(autograd + layout.requires_grad, 1), _bytes(autograd + layout.grad_fn, _WORD)]
 
 
 def _bytes(address: int, count: int) -> memoryview:
@@ -79,6 +92,11 @@ def _scratch() -> Tensor:
         return torch.zeros(3, 3, dtype=torch.float32, device="cpu")
 
 
+def _give_a_history(tensor: Tensor) -> None:
+    with torch.inference_mode(False), torch.enable_grad():
+        tensor.add_(_scratch().requires_grad_(True))
+
+
 def _found() -> _Layout:
     tensor = _scratch()
     own, storage = tensor._cdata, tensor.untyped_storage()._cdata
@@ -92,11 +110,16 @@ def _found() -> _Layout:
     before = flags.tolist()
     tensor.requires_grad_(False)
     (flag,) = (n for n, byte in enumerate(flags) if (before[n], byte) == (1, 0))
+    pointers = flags[: flag - flag % _WORD].cast("P")
+    before = pointers.tolist()
+    _give_a_history(tensor)
+    grad_fn = next(n for n, word in enumerate(pointers) if word and not before[n])
     return _Layout(
         _offset(id(tensor), "storage", own) + _WORD,
         form,
         form.start + autograd * _WORD,
         flag,
+        grad_fn * _WORD,
         _offset(storage, "storage", tensor.data_ptr()),
     )
 
@@ -111,6 +134,7 @@ def _sees(change: Callable[[Tensor], object], layout: _Layout) -> bool:
 
 _CHANGES: list[Callable[[Tensor], object]] = [
     lambda tensor: tensor.requires_grad_(True),
+    _give_a_history,
     lambda tensor: tensor.t_(),
     lambda tensor: tensor.resize_(2, 3),
     lambda tensor: tensor.untyped_storage().resize_(1024),

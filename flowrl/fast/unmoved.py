@@ -36,7 +36,7 @@ class Unmoved:
 
 
 def _memory_of(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.data_ptr(), tensor.stride()
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def new_watch(

@@ -51,11 +51,13 @@ class WholeSteps:
     ) -> list[Outputs]:
         """The outputs of the first of `cuts`, as far as it got."""
         gradients, step, each = self._gradients, self._step, list[Outputs]()
-        if not gradients.proofs or torch_state.unusual() or is_traced():
+        limit = math.inf if grad_clip is None else grad_clip
+        is_double = isinstance(limit, int | float) and limit > 0  # A float32 rounds otherwise.
+        if not (gradients.proofs and is_double) or torch_state.unusual() or is_traced():
             self._series.clear()
             return each
         layout, size, series = gradients.layout_of(columns, cuts), -1, None
-        self._limit[()] = grad_clip or math.inf
+        self._limit[()] = limit
         for rows in cuts:
             if size != (size := None if rows is None else len(rows)):  # type: ignore[assignment]
                 series = self._series_for(size, layout)
@@ -99,9 +101,9 @@ class WholeSteps:
     def _joined(self, proof: Proof) -> _Series | None:
         program, objective = proof.program, self._gradients.objective
         numbers = [program.results.get(name, 0.0) for name in (TOTAL_LOSS, STOP_EARLY)]
-        if not all(map(_is_float32, numbers)) or (
-            program.is_random and self._gradients.seeds.first is None
-        ):
+        # A step that is left to `Update` is evaluated again, and must then draw the same numbers.
+        is_seeded = self._gradients.seeds.first is not None and not program.has_own_generator
+        if not all(map(_is_float32, numbers)) or (program.is_random and not is_seeded):
             return None
         arrays = [x.numpy() if isinstance(x, Tensor) else np.array(x, np.float32) for x in numbers]
         steps = *opened(program.steps), *self._step.clipping(self._limit, *arrays)

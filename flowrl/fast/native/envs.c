@@ -20,7 +20,8 @@ static bool store_obs(PyObject *const *args, const Py_buffer *rows,
     Py_buffer row;
     if (own != args[DTYPE] || PyObject_GetBuffer(obs, &row, PyBUF_ND)) return PyErr_Clear(), false;
     bool fits = row.ndim == rows->ndim - 1 && row.itemsize == rows->itemsize;
-    for (int axis = 0; fits && axis < row.ndim; axis++) fits = row.shape[axis] == rows->shape[axis + 1];
+    for (int axis = 0; fits && axis < row.ndim; axis++)
+        fits = row.shape[axis] == rows->shape[axis + 1];
     if (fits) memmove((char *)rows->buf + slot * row.len, row.buf, (size_t)row.len);
     PyBuffer_Release(&row);
     return fits;
@@ -44,7 +45,8 @@ static bool store_result(PyObject *const *args, const Py_buffer *arrays,
         ((char *)arrays[ENDS].buf)[kind * arrays[NEW_OBS].shape[0] + slot] = (char)truth;
     }
     PyObject *info = PyTuple_GetItem(result, 4);
-    if (slot || args[LOOK] == Py_None || (PyDict_CheckExact(info) && !PyDict_Size(info))) return true;
+    if (slot || args[LOOK] == Py_None || (PyDict_CheckExact(info) && !PyDict_Size(info)))
+        return true;
     return made(PyObject_CallFunctionObjArgs(args[LOOK], info, NULL));
 }
 
@@ -53,7 +55,8 @@ static bool step_each(PyObject *const *args, const Py_buffer *arrays,
     Py_ssize_t count = arrays[NEW_OBS].shape[0];
     for (Py_ssize_t slot = 0; slot < count; slot++) {
         PyObject *env = Py_XNewRef(PyList_GetItem(args[ENVS], slot));
-        PyObject *action = env ? PyIter_Next(actions) : NULL, *name = PyTuple_GetItem(args[NAMES], 0);
+        PyObject *action = env ? PyIter_Next(actions) : NULL;
+        PyObject *name = PyTuple_GetItem(args[NAMES], 0);
         PyObject *result = action ? PyObject_CallMethodObjArgs(env, name, action, NULL) : NULL;
         bool stored = result && store_result(args, arrays, slot, result);
         Py_XDECREF(env);
@@ -64,7 +67,8 @@ static bool step_each(PyObject *const *args, const Py_buffer *arrays,
     memmove(arrays[OBS].buf, arrays[NEW_OBS].buf, (size_t)arrays[OBS].len);
     const char *ends = arrays[ENDS].buf;
     for (Py_ssize_t slot = 0; slot < count; slot++)
-        if ((ends[slot] || ends[count + slot]) && !made(PyObject_CallFunction(args[RESET], "n", slot)))
+        if ((ends[slot] || ends[count + slot]) &&
+            !made(PyObject_CallFunction(args[RESET], "n", slot)))
             return false;
     return true;
 }
@@ -79,7 +83,8 @@ PyObject *step_envs(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     Py_buffer arrays[ARRAYS];
     int held = 0, flags = PyBUF_ND | PyBUF_WRITABLE;
     bool is_whole = count == COUNT && PyTuple_Check(args[NAMES]) && PyTuple_Size(args[NAMES]) == 2;
-    while (is_whole && held < ARRAYS && !PyObject_GetBuffer(args[held], &arrays[held], flags)) held++;
+    while (is_whole && held < ARRAYS && !PyObject_GetBuffer(args[held], &arrays[held], flags))
+        held++;
     bool stepped = false;
     if (held == ARRAYS && arrays_fit(arrays)) {
         PyObject *given = PyObject_CallNoArgs(args[ACTIONS]);
@@ -89,6 +94,7 @@ PyObject *step_envs(PyObject *module, PyObject *const *args, Py_ssize_t count) {
         Py_XDECREF(actions);
     }
     while (held) PyBuffer_Release(&arrays[--held]);
-    if (!stepped && !PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "These do not fit step_envs.");
+    if (!stepped && !PyErr_Occurred())
+        PyErr_SetString(PyExc_ValueError, "These do not fit step_envs.");
     return stepped ? Py_NewRef(Py_None) : NULL;
 }

@@ -7,12 +7,12 @@
 #include <string.h>
 
 /* The module refuses to load on an x86 processor that lacks AVX2 or FMA. FLOWRL_PORTABLE builds
- * what other processors get. */
+ * what other processors get, and FLOWRL_ALWAYS_WIDE runs AVX-512's product without AVX-512. */
 #if defined(__x86_64__) && !defined(FLOWRL_PORTABLE)
 #define NEEDS_AVX2
 #endif
 
-#ifdef WIDE
+#if defined(WIDE) && !defined(FLOWRL_ALWAYS_WIDE)
 #define VECTORIZED __attribute__((target("avx512f,fma")))
 #elif defined(NEEDS_AVX2)
 #define VECTORIZED __attribute__((target("avx2,fma")))
@@ -65,7 +65,7 @@ typedef struct {
     const char *name;
     const char *signature;
     const char *(*run)(const Array *operands);
-    char shared_by; /* The axis that threads divide, or ALONE. By default any of the first operand. */
+    char shared_by; /* The axis that threads divide, or ALONE. By default any of the output's. */
 } Kernel;
 
 enum { ALONE = '-' };

@@ -61,7 +61,8 @@ INLINE float tanh_of(float x) {
 INLINE float normal_below(float x) {
     float t = 1 / (1 + 0.3275911f * (float)M_SQRT1_2 * fabsf(x));
     float series = 1.421413741f + t * (-1.453152027f + t * 1.061405429f);
-    float tail = 0.5f * t * (0.254829592f + t * (-0.284496736f + t * series)) * exp_of(-0.5f * x * x);
+    float factor = 0.5f * t * (0.254829592f + t * (-0.284496736f + t * series));
+    float tail = factor * exp_of(-0.5f * x * x);
     return x < 0 ? tail : 1 - tail;
 }
 
@@ -78,6 +79,12 @@ INLINE float expm1_of_negative(float x) {
 INLINE float remainder_of(float a, float b) {
     float rest = fmodf(a, b);
     return rest != 0 && (b < 0) != (rest < 0) ? rest + b : rest;
+}
+
+/* From the nearer end, so that both ends are exact. */
+INLINE float lerp_of(float start, float end, float weight) {
+    bool is_early = fabsf(weight) < 0.5f;
+    return (is_early ? start : end) + (is_early ? weight : weight - 1) * (end - start);
 }
 
 /* The name, the number of inputs, and the result for the inputs a, b and c. */
@@ -126,7 +133,8 @@ INLINE float remainder_of(float a, float b) {
     X(sigmoid_backward, 2, a * (1 - b) * b) \
     X(threshold_backward, 3, b <= c ? 0 : a) \
     X(clamp, 3, minimum_of(maximum_of(a, b), c)) \
-    X(lerp, 3, a + c * (b - a)) \
+    X(lerp, 3, lerp_of(a, b, c)) \
+    X(addcmul, 3, a + b * c) \
     X(where, 3, a != 0 ? b : c)
 
 INLINE bool is_row_of_floats(const Array *array) {
@@ -209,8 +217,9 @@ VECTORIZED static const char *sweep(const Array *chain) {
             EACH_SPAN(chunk, chain->shape[LAST], CHUNK) {
                 Size k = chunk.start, count = chunk.length;
                 for (const Array *out = chain;; out += 1 + functions[out->function].arity) {
+                    const Array *in = out + 1;
                     for (int n = 0; n < functions[out->function].arity; n++)
-                        rows[n] = load(&out[1 + n], offset(&out[1 + n], i, j, k), count, buffers[n]);
+                        rows[n] = load(&in[n], offset(&in[n], i, j, k), count, buffers[n]);
                     float *to = is_row_of_floats(out) ? float_at(out, i, j, k) : results;
                     functions[out->function].loop(to, rows, count);
                     if (to == results) store(out, offset(out, i, j, k), count, results);

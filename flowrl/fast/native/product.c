@@ -4,9 +4,15 @@
 
 enum { FEW = 4 }; /* Rows or columns up to which a tile would be mostly empty. */
 
+#ifdef FLOWRL_ALWAYS_WIDE
+#define HAS_WIDE_VECTORS true
+#else
+#define HAS_WIDE_VECTORS __builtin_cpu_supports("avx512f")
+#endif
+
 VECTORIZED static void by_tiles(const Product *p) {
 #ifdef NEEDS_AVX2
-    if (p->out.columns.length > WIDTH && __builtin_cpu_supports("avx512f")) {
+    if (p->out.columns.length > WIDTH && HAS_WIDE_VECTORS) {
         by_wide_tiles(p);
         return;
     }
@@ -29,8 +35,9 @@ VECTORIZED static void by_dots(const Product *p) {
     Size inner = p->left.columns.length, whole = inner / 8 * 8;
     EACH_SPAN(rows, p->out.rows.length, 8) {
         const float *starts[8];
+        const Size step = p->left.rows.step;
         for (int i = 0; i < 8; i++)
-            starts[i] = p->left.data + (rows.start + lesser(i, rows.length - 1)) * p->left.rows.step;
+            starts[i] = p->left.data + (rows.start + lesser(i, rows.length - 1)) * step;
         for (Size j = 0; j < p->out.columns.length; j++) {
             const float *column = p->right.data + j * p->right.columns.step;
             Eight sums[8];
@@ -100,7 +107,8 @@ VECTORIZED static bool gather_matrix(Matrix *matrix, const Array *flat, const Ar
         const int64_t *places = tables[n]->data;
         Size length = tables[n]->shape[1] * tables[n]->shape[2];
         uint64_t last = 0;
-        for (Size i = 0; i < length; i++) last = (uint64_t)places[i] > last ? (uint64_t)places[i] : last;
+        for (Size i = 0; i < length; i++)
+            last = (uint64_t)places[i] > last ? (uint64_t)places[i] : last;
         if (last >= room) return false;
         room -= last;
         *axes[n] = (Axis){length, 0, places};
@@ -117,7 +125,14 @@ VECTORIZED static const char *contract(const Array *operands, const Array *bias)
         return "a place is out of range";
     p.bias = bias ? matrix_of(bias, 0) : p.out;
     p.other.data = p.out.data;
-    by_tiles(&p);
+    /* Rows that overlap must all add one depth before the next, or their order would show. */
+    Axis inner = p.left.columns, right_rows = p.right.rows;
+    Size most = bias ? inner.length : DEPTH;
+    EACH_SPAN(depth, inner.length, most) {
+        p.left.columns = (Axis){depth.length, 0, inner.places + depth.start};
+        p.right.rows = (Axis){depth.length, 0, right_rows.places + depth.start};
+        by_tiles(&p);
+    }
     return NULL;
 }
 

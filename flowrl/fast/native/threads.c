@@ -59,14 +59,15 @@ static const char *make(const Desk *desk) {
     return make_part(desk->call, desk->letter, desk->part, desk->parts);
 }
 
-/* Linux starts a thread beside its maker, and takes up to a second to move one that keeps yielding. */
+/* Linux starts a thread beside its maker, and takes up to a second to move one that yields. */
 static void leave_cpu(int cpu) {
 #ifdef __linux__
     cpu_set_t allowed, others;
     if (sched_getcpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed)) return;
     others = allowed;
     CPU_CLR(cpu, &others);
-    if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+    if (!sched_setaffinity(0, sizeof others, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
 #endif
 }
 

@@ -2,7 +2,11 @@
  * multiplied with a few rows of the left one at a time.
  *
  * It is compiled once for each width of vector, as the function BY_TILES. Each sum is added up in
- * the same order at any width, so the results have the same bits. */
+ * the same order at any width, so the results have the same bits.
+ *
+ * Where rows overlap in the output, as a convolution's windows do, a later row meets a place with
+ * an earlier column. So the columns of such a product are taken from the last to the first: each
+ * place then gets its terms in the order of the rows, wherever tiles, blocks and threads cut. */
 #include "product.h"
 
 /* A tile of sums fills twelve registers, and a panel of the right matrix fits the first cache. */
@@ -75,20 +79,22 @@ INLINE void pack(float *to, const Matrix *right, Span depth, Span columns) {
     }
 }
 
-INLINE Vector vector_ended(Ending ending, Vector sums, const Vector *other) {
+/* By pointers, as a processor with narrower vectors has no settled way to pass these. */
+INLINE void store_ended(Vector *to, Ending ending, const Vector *sums, const Vector *other) {
     const Vector zero = {0};
     switch (ending) {
-        case RELU: return (Vector)((Mask)sums & ~(zero > sums));
-        case RELU_BACKWARD: return (Vector)((Mask)sums & ~(*other <= zero));
-        case TANH_BACKWARD: return sums * (1 - *other * *other);
-        default: return sums;
+        case RELU: *to = (Vector)((Mask)*sums & ~(zero > *sums)); break;
+        case RELU_BACKWARD: *to = (Vector)((Mask)*sums & ~(*other <= zero)); break;
+        case TANH_BACKWARD: *to = *sums * (1 - *other * *other); break;
+        default: *to = *sums;
     }
 }
 
 VECTORIZED static void store_singly(const Product *p, const Panel *panel, Span rows,
                                     const float *sums) {
     const Matrix out = p->out, base = *panel->base;
-    for (Size j = 0, column = panel->columns.start; j < panel->columns.length; j++, column++) {
+    for (Size j = panel->columns.length - 1; j >= 0; j--) {
+        Size column = panel->columns.start + j;
         float *to = out.data + place(out.columns, column);
         const float *from = base.data + place(base.columns, column);
         for (Size i = 0, row = rows.start; i < rows.length; i++, row++) {
@@ -139,7 +145,7 @@ INLINE void multiply_tiles(const int height, const int vectors, const bool is_ga
             const Vector *others = (const Vector *)(other + (first + i) * other_step);
             UNROLLED for (int v = 0; v < vectors; v++) {
                 Vector sum = is_broadcast ? sums[i][v] + *from : sums[i][v] + ((Vector *)from)[v];
-                to[v] = vector_ended(ending, sum, others + v);
+                store_ended(to + v, ending, &sum, others + v);
             }
         }
     }
@@ -168,10 +174,13 @@ static void (*const BY_ENDING[])(const Product *, const Panel *, Span) = {
 
 VECTORIZED static void multiply_block(const Product *p, Span block) {
     _Alignas(64) float packed[DEPTH * WIDTH];
+    const Size panels = (p->out.columns.length + WIDTH - 1) / WIDTH;
     EACH_SPAN(depth, p->left.columns.length, DEPTH) {
         bool is_last = depth.start + depth.length == p->left.columns.length;
         const Matrix *base = depth.start ? &p->out : &p->bias;
-        EACH_SPAN(columns, p->out.columns.length, WIDTH) {
+        for (Size n = 0; n < panels; n++) {
+            Size start = (p->out.rows.places ? panels - 1 - n : n) * WIDTH;
+            Span columns = {start, lesser(WIDTH, p->out.columns.length - start)};
             Panel panel = {packed, WIDTH, depth, columns, base, is_last ? p->ending : PLAIN};
             panel.in_vectors =
                 columns.length % LANES == 0 && adjoin(p->out.columns, columns) &&

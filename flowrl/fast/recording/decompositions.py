@@ -4,7 +4,7 @@ Between other work, a call into torch takes 10 to 25 µs however small its tenso
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -126,10 +126,20 @@ def _max(value: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor
     return value.amax(dim, keepdim), value.argmax(dim, keepdim)
 
 
+def _amin(value: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor:
+    return -(-value).amax(dim, keepdim)
+
+
+def _min(value: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    largest, places = _max(-value, dim, keepdim)
+    return -largest, places
+
+
 def _multinomial(odds: Tensor, count: int, replacement: bool = False, **generator: Any) -> Tensor:
     """The race of exponential clocks, which is how torch draws one sample: the same one."""
-    if not ((odds >= 0).logical_and(odds < math.inf).all() and (odds.amax(-1) > 0).all()):
-        raise RuntimeError("probability tensor contains either `inf`, `nan` or element < 0")
+    # Assertions, as an `if` would make every script that samples branch on a value.
+    for check in (odds >= 0).logical_and(odds < math.inf), odds.amax(-1) > 0:
+        aten._assert_async(check.all(), "probabilities must be finite, at least 0, and not all 0")
     return (odds / torch.empty_like(odds).exponential_(**generator)).argmax(-1, keepdim=True)
 
 
@@ -150,5 +160,7 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.softplus.default: _softplus,
     aten.softplus_backward.default: _softplus_backward,
     aten.max.dim: _max,
+    aten.min.dim: _min,
+    aten.amin.default: _amin,
     aten.multinomial.default: _multinomial,
 }

@@ -104,6 +104,8 @@ class FunctionProof:
         self.guard, self.digest = guard, digest
         self.steps, self.is_random = opened(program.steps), program.is_random
         self.has_checks, self.has_effects = program.has_checks, program.has_effects
+        # Whoever runs the steps can take back only what the default generator has drawn.
+        self.has_effects |= program.has_checks and program.has_own_generator
         self._run = program.run_whole
         self._inputs = [(int(place), array) for place, array in program.input_arrays]
         self.inputs = [array for _, array in self._inputs]

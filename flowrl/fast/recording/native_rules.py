@@ -38,6 +38,8 @@ def native_calls(
     if function is READ:
         return _check(*args)
     name = function.overloadpacket.__name__
+    if name == "_assert_async":
+        return _check(function, True, args[0])
     if name in _WRITE_NOTHING:
         return []
     in_place = name.endswith("_") and name[:-1] in _SAFE_IN_PLACE
@@ -67,7 +69,12 @@ def _check(function: Any, expected: bool, value: Tensor, *others: Any) -> Calls 
 
 def _overlaps_in_part(out: Tensor, value: Tensor) -> bool:
     """Whether it may, so that the result would depend on the order of the elements."""
-    return not value.is_set_to(out) and np.may_share_memory(out.numpy(), value.numpy())
+    if value.is_set_to(out):
+        return False
+    try:  # Bounds alone would not tell apart the gates of a recurrent cell, whose rows alternate.
+        return np.shares_memory(out.numpy(), value.numpy(), max_work=1000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 def _comparison(kernel: str, out: Tensor, value: Tensor, other: Any) -> Calls:
@@ -79,6 +86,17 @@ def _comparison(kernel: str, out: Tensor, value: Tensor, other: Any) -> Calls:
 
 def _fill(out: Tensor, like: Any, value: Tensor | float, **_: Any) -> Calls:
     return copy(out, value)
+
+
+def _add(kernel: str, out: Tensor, first: Any, second: Any, alpha: Any = 1) -> Calls:
+    if alpha == 1:
+        return pointwise(kernel, out, first, second)
+    return _addcmul(out, first, second, alpha if kernel == "add" else -alpha)
+
+
+def _addcmul(out: Tensor, *values: Any, value: Any = 1) -> Calls:
+    require(value == 1 and out.dtype is torch.float32)
+    return pointwise("addcmul", out, *values)
 
 
 def _reversed_subtract(out: Tensor, first: Any, *rest: Any, **options: Any) -> Calls:
@@ -193,7 +211,7 @@ _TYPES = (torch.float32, torch.int64, torch.uint8, torch.bool)
 _OF_THE_SAME_NAME = (
     *("neg", "abs", "floor", "ceil", "sqrt", "reciprocal", "exp", "log", "tanh", "sigmoid", "relu"),
     *("add", "sub", "mul", "div", "maximum", "minimum", "log1p", "sign"),
-    *("sin", "cos", "silu", "silu_backward", "remainder"),
+    *("sin", "cos", "silu", "silu_backward", "remainder", "lerp"),
     *("logical_not", "logical_and", "logical_or", "where"),
     *("tanh_backward", "sigmoid_backward", "threshold_backward"),
 )
@@ -214,6 +232,8 @@ _RULES: dict[str, Callable[..., Calls]] = {
     **{name: partial(pointwise, kernel) for name, kernel in _POINTWISE.items()},
     **{name: partial(_reduce, name) for name in ("sum", "amax", "argmax", "all")},
     **{name: partial(_comparison, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{name: partial(_add, name) for name in ("add", "sub")},
+    "addcmul": _addcmul,
     "_is_all_true": partial(_reduce, "all"),
     **dict.fromkeys(["zeros", "zeros_like", "new_zeros"], lambda out, *_, **__: copy(out, 0)),
     **dict.fromkeys(["ones", "ones_like", "new_ones"], lambda out, *_, **__: copy(out, 1)),
@@ -248,7 +268,7 @@ _RULES: dict[str, Callable[..., Calls]] = {
     "index_put": _index_put,
     "scatter_add": _scatter_add,
 }
-_SAFE_IN_PLACE = {*_POINTWISE, "clamp", "masked_fill", "copy", "fill", "zero"}
+_SAFE_IN_PLACE = {*_POINTWISE, "addcmul", "clamp", "masked_fill", "copy", "fill", "zero"}
 _WRITE_NOTHING = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"}
 _VECTORIZED = _SAFE_IN_PLACE - {"log", "log1p", "sin", "cos", "remainder"}

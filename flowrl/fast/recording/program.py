@@ -34,6 +34,7 @@ class Program:
         kept = {view.buffer for view in (*results, *trace.gradients) if view}
         once, always = _split_constants(_needed(trace, kept))
         self.is_random = any(op.is_random for op in always)
+        self.has_own_generator = any(map(_generators_of, always))
         self.has_checks = any(op.reads_a_value for op in always)
         self.has_effects = any(op.changes & trace.outside.keys() for op in always)
 
@@ -92,8 +93,7 @@ class _Undo:
             written = op.changes & memory.outside
             views |= {v: None for v in leaves if isinstance(v, View) and v.buffer in written}
             if op.is_random:
-                given = [leaf for leaf in leaves if isinstance(leaf, torch.Generator)]
-                generators.update(given or [torch.default_generator])
+                generators.update(_generators_of(op) or [torch.default_generator])
         self._generators = list(generators)
         self._tensors = [memory.tensor(view) for view in views]
         self._backups = [tensor.clone() for tensor in self._tensors]
@@ -111,6 +111,11 @@ class _Undo:
             for tensor, backup in zip(self._tensors, self._backups, strict=True):
                 tensor.copy_(backup)
             raise
+
+
+def _generators_of(op: Op) -> list[torch.Generator]:
+    leaves = flatten([op.args, list(op.kwargs.values())])
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Generator)]
 
 
 def _reader(output: Any) -> Callable[[], Any]:

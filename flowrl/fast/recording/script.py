@@ -263,11 +263,10 @@ class Script(TorchFunctionMode):
 
     def _bind(self, call: _Call, known: int) -> None:
         recorder = self._recorder
-        effects = [
-            op for op in recorder.ops if op.is_random or min(op.changes, default=known) < known
-        ]
-        call.can_be_redone = not effects
-        if effects and any(op.reads_a_value for op in recorder.ops):
+        effects = [op.is_random or min(op.changes, default=known) < known for op in recorder.ops]
+        last = max((n for n, op in enumerate(recorder.ops) if op.may_raise), default=len(effects))
+        call.can_be_redone = not any(effects[: last + 1])
+        if any(effects) and any(op.reads_a_value for op in recorder.ops):
             recorder.refuse("a function of torch's that it calls branches on a tensor's value")
         call.steps = steps_for(operations_in_place(recorder.ops, recorder.storages))
 
