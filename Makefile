@@ -8,8 +8,8 @@ TEST_EXTRAS := dev,atari,envpool,minari,mujoco,onnx,pettingzoo,plot,prometheus,r
 # These run a second time on plain torch, with every shortcut switched off.
 PLAIN_TESTS := tests/algorithms/built_in/test_rules.py tests/algorithms/test_stored_versions.py \
 	tests/policies/test_losses.py
-CHECK_C = $(CC) -fsyntax-only -fopenmp-simd -Wall -Wextra -Werror -Wno-unused-parameter \
-	-Wno-missing-field-initializers flowrl/fast/native/*.c \
+CHECK_C = $(CC) -Og -fopenmp-simd -Wall -Wextra -Werror -Wno-unused-parameter \
+	-Wno-missing-field-initializers -fPIC -r -o $(VENV)/kernels.o flowrl/fast/native/*.c \
 	-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 .PHONY: demo test test-slow test-packages lint wheel benchmark returns peers

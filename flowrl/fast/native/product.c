@@ -20,13 +20,13 @@ VECTORIZED static void by_tiles(const Product *p) {
     by_narrow_tiles(p);
 }
 
-/* The sums of the lanes of eight vectors. */
-INLINE Eight totals_of(Eight *v) {
+/* Leaves the sums of the lanes of eight vectors in the first. */
+INLINE void add_each_up(Eight *v) {
     for (int half = 4; half > 1; half /= 2)
         for (int n = 0; n < half; n++)
             v[n] = SHUFFLE(v[2 * n], v[2 * n + 1], 0, 2, 8, 10, 4, 6, 12, 14) +
                    SHUFFLE(v[2 * n], v[2 * n + 1], 1, 3, 9, 11, 5, 7, 13, 15);
-    return SHUFFLE(v[0], v[1], 0, 1, 2, 3, 8, 9, 10, 11) +
+    v[0] = SHUFFLE(v[0], v[1], 0, 1, 2, 3, 8, 9, 10, 11) +
            SHUFFLE(v[0], v[1], 4, 5, 6, 7, 12, 13, 14, 15);
 }
 
@@ -45,7 +45,8 @@ VECTORIZED static void by_dots(const Product *p) {
             for (Size k = 0; k < whole; k += 8)
                 UNROLLED for (int i = 0; i < 8; i++)
                     sums[i] += *(const Eight *)(starts[i] + k) * *(const Eight *)(column + k);
-            Eight totals = totals_of(sums);
+            add_each_up(sums);
+            const Eight totals = sums[0];
             float *out = at(&p->out, rows.start, j);
             const float *bias = at(&p->bias, rows.start, j);
             for (Size i = 0; i < rows.length; i++) {
