@@ -84,3 +84,19 @@ def test_they_are_the_networks_values_and_are_saved(monkeypatch):
         np.testing.assert_array_equal(policy.values(columns), first)
     assert [values is not None for values in found] == [True, False, True]
     np.testing.assert_allclose(first, computed, atol=1e-5)
+
+
+def test_a_run_resumes_to_the_bit(tmp_path, flat):
+    settings = {"model": MODEL | {"vf_share_layers": True}, "train_batch_size": 32}
+    settings |= {"num_workers": 0, "min_time_s_per_reporting": 0, "seed": 0}
+    with fl.PPO(Screen, **settings) as first, fl.PPO(Screen, **settings) as second:
+        first.train()
+        fl.synchronous_parallel_sample(first.workers)  # So that some values are waiting.
+        second.restore(first.save(tmp_path / "saved"))
+        states = [each.get_policy().state_dict()["kept_values"] for each in (first, second)]
+        assert states[0]["fragments"]
+        np.testing.assert_equal(*states)
+        for _ in range(2):
+            first.train()
+            second.train()
+        np.testing.assert_array_equal(flat(first), flat(second))

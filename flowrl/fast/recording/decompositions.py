@@ -4,7 +4,7 @@ Between other work, a call into torch takes 10 to 25 µs however small its tenso
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -126,7 +126,7 @@ def _max(value: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor
     return value.amax(dim, keepdim), value.argmax(dim, keepdim)
 
 
-def _amin(value: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor:
+def _amin(value: Tensor, dim: Any = (), keepdim: bool = False) -> Tensor:
     return -(-value).amax(dim, keepdim)
 
 

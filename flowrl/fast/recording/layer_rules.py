@@ -95,11 +95,15 @@ def convolution_backward(
     windows = _Windows(grad, weight, *rest[1:-1])
     calls = []
     if outs[0] is not None:
-        image, inside = windows.bordered(outs[0])
+        # Sums are added a vector at a time only where a pixel's channels lie side by side.
+        wanted = _planes(outs[0])
+        turned = wanted.contiguous(memory_format=torch.channels_last)
+        image, inside = windows.bordered(turned)
         filters = x.new_empty(windows.filters, windows.taps)
         calls += copy(image, 0) + copy(filters.view(windows.weight.shape), windows.weight)
         calls += call("contract_add", *windows.patches(image), *windows.pixels(), *_matrix(filters))
-        calls += [] if inside is None else copy(_planes(outs[0]), inside)
+        calls += [] if inside is None else copy(turned, inside)
+        calls += [] if turned is wanted else copy(wanted, turned)
     if outs[1] is not None:
         image, inside = windows.bordered(x)
         sums = x.new_empty(windows.taps, windows.filters)
