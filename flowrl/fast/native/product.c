@@ -4,9 +4,15 @@
 
 enum { FEW = 4 }; /* Rows or columns up to which a tile would be mostly empty. */
 
+#ifdef FLOWRL_ALWAYS_WIDE
+#define HAS_WIDE_VECTORS true
+#else
+#define HAS_WIDE_VECTORS __builtin_cpu_supports("avx512f")
+#endif
+
 VECTORIZED static void by_tiles(const Product *p) {
 #ifdef NEEDS_AVX2
-    if (p->out.columns.length > WIDTH && __builtin_cpu_supports("avx512f")) {
+    if (p->out.columns.length > WIDTH && HAS_WIDE_VECTORS) {
         by_wide_tiles(p);
         return;
     }
@@ -14,13 +20,13 @@ VECTORIZED static void by_tiles(const Product *p) {
     by_narrow_tiles(p);
 }
 
-/* The sums of the lanes of eight vectors. */
-INLINE Eight totals_of(Eight *v) {
+/* Leaves the sums of the lanes of eight vectors in the first. */
+INLINE void add_each_up(Eight *v) {
     for (int half = 4; half > 1; half /= 2)
         for (int n = 0; n < half; n++)
             v[n] = SHUFFLE(v[2 * n], v[2 * n + 1], 0, 2, 8, 10, 4, 6, 12, 14) +
                    SHUFFLE(v[2 * n], v[2 * n + 1], 1, 3, 9, 11, 5, 7, 13, 15);
-    return SHUFFLE(v[0], v[1], 0, 1, 2, 3, 8, 9, 10, 11) +
+    v[0] = SHUFFLE(v[0], v[1], 0, 1, 2, 3, 8, 9, 10, 11) +
            SHUFFLE(v[0], v[1], 4, 5, 6, 7, 12, 13, 14, 15);
 }
 
@@ -29,8 +35,9 @@ VECTORIZED static void by_dots(const Product *p) {
     Size inner = p->left.columns.length, whole = inner / 8 * 8;
     EACH_SPAN(rows, p->out.rows.length, 8) {
         const float *starts[8];
+        const Size step = p->left.rows.step;
         for (int i = 0; i < 8; i++)
-            starts[i] = p->left.data + (rows.start + lesser(i, rows.length - 1)) * p->left.rows.step;
+            starts[i] = p->left.data + (rows.start + lesser(i, rows.length - 1)) * step;
         for (Size j = 0; j < p->out.columns.length; j++) {
             const float *column = p->right.data + j * p->right.columns.step;
             Eight sums[8];
@@ -38,7 +45,8 @@ VECTORIZED static void by_dots(const Product *p) {
             for (Size k = 0; k < whole; k += 8)
                 UNROLLED for (int i = 0; i < 8; i++)
                     sums[i] += *(const Eight *)(starts[i] + k) * *(const Eight *)(column + k);
-            Eight totals = totals_of(sums);
+            add_each_up(sums);
+            const Eight totals = sums[0];
             float *out = at(&p->out, rows.start, j);
             const float *bias = at(&p->bias, rows.start, j);
             for (Size i = 0; i < rows.length; i++) {
@@ -100,7 +108,8 @@ VECTORIZED static bool gather_matrix(Matrix *matrix, const Array *flat, const Ar
         const int64_t *places = tables[n]->data;
         Size length = tables[n]->shape[1] * tables[n]->shape[2];
         uint64_t last = 0;
-        for (Size i = 0; i < length; i++) last = (uint64_t)places[i] > last ? (uint64_t)places[i] : last;
+        for (Size i = 0; i < length; i++)
+            last = (uint64_t)places[i] > last ? (uint64_t)places[i] : last;
         if (last >= room) return false;
         room -= last;
         *axes[n] = (Axis){length, 0, places};
@@ -117,7 +126,14 @@ VECTORIZED static const char *contract(const Array *operands, const Array *bias)
         return "a place is out of range";
     p.bias = bias ? matrix_of(bias, 0) : p.out;
     p.other.data = p.out.data;
-    by_tiles(&p);
+    /* Rows that overlap must all add one depth before the next, or their order would show. */
+    Axis inner = p.left.columns, right_rows = p.right.rows;
+    Size most = bias ? inner.length : DEPTH;
+    EACH_SPAN(depth, inner.length, most) {
+        p.left.columns = (Axis){depth.length, 0, inner.places + depth.start};
+        p.right.rows = (Axis){depth.length, 0, right_rows.places + depth.start};
+        by_tiles(&p);
+    }
     return NULL;
 }
 
