@@ -46,7 +46,7 @@ class SingleAgentSampler(Sampler):
         super().__init__(worker, envs)
         ((self.policy_id, self.behavior),) = worker.behaviors.items()
         warm_up = 0 if self.behavior.spec.compiles else None
-        envs.run_by(lambda function: fast.recorded_function(function, warm_up))
+        envs.run_by(lambda function: fast.recorded_function(function, warm_up, pure=True))
         self.watcher = Watcher(envs, self.notify) if self.hooks.keys() & EPISODE_HOOKS else None
         self._step_envs = self.watcher.step if self.watcher else envs.step
         self._recorder: StepRecorder | None = None

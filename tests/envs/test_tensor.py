@@ -351,7 +351,8 @@ def test_an_impure_reset_is_named():
 
 def test_a_tensor_that_is_changed_in_place_moves_once_a_step():
     env = paying(_counted)
-    batch = sampled(lambda: env(torch.zeros(())), rows=1)
+    with pytest.warns(fl.FlowWarning, match="changes a tensor of its own in place"):
+        batch = sampled(lambda: env(torch.zeros(())), rows=1)
     assert_array_equal(batch["rewards"], np.arange(30) + 2 + batch["t"])
 
 

@@ -23,18 +23,24 @@ from flowrl.fast.recording.trace import View, digest_of, replace
 from flowrl.maths.functions import ArrayFunction, Seeded, as_arrays, as_tensor
 
 
-def recorded_function(function: Callable[..., Any], warm_up: int | None) -> ArrayFunction:
-    """`warm_up` plain calls come before each shape is recorded. With None, all are plain."""
+def recorded_function(
+    function: Callable[..., Any], warm_up: int | None, pure: bool = False
+) -> ArrayFunction:
+    """`warm_up` plain calls come before each shape is recorded. With None, all are plain.
+
+    One that must be `pure` is not replayed if it writes to a tensor that it did not make.
+    """
     if warm_up is None or not fast.is_on():
         return ArrayFunction(function, "compile=False" if fast.is_on() else fast.SWITCHED_OFF)
-    return RecordedFunction(function, warm_up)
+    return RecordedFunction(function, warm_up, pure)
 
 
 class RecordedFunction(ArrayFunction):
     """Where a loss would go on to a script, this goes to plain torch."""
 
-    def __init__(self, function: Callable[..., Any], warm_up: int) -> None:
+    def __init__(self, function: Callable[..., Any], warm_up: int, pure: bool) -> None:
         super().__init__(function, "")
+        self._pure = pure
         self._pacing = Pacing(warm_up)
         self._proofs: dict[Shape, FunctionProof] = {}
         self._scratch: Scratch = {}
@@ -62,7 +68,7 @@ class RecordedFunction(ArrayFunction):
             why = f"{why} keeps changing" if why else "it branches on a tensor's value"
             del self._proofs[shape]
         with seeded(), no_collection(), torch.no_grad():
-            outputs, found = _prove(self.function, inputs, self._scratch)
+            outputs, found = _prove(self.function, inputs, self._scratch, self._pure)
         if isinstance(found, str):
             self._pacing.failed(shape, found)
         else:
@@ -150,7 +156,7 @@ def _reader(outputs: Any) -> Callable[[], Any]:
 
 
 def _prove(
-    function: Callable[..., Any], inputs: tuple[Any, ...], scratch: Scratch
+    function: Callable[..., Any], inputs: tuple[Any, ...], scratch: Scratch, pure: bool
 ) -> tuple[Any, FunctionProof | str]:
     """Call it once. Gives its outputs, and a proof or the reason that there is none."""
     guard, recorder = Guard(), Recorder()
@@ -168,6 +174,8 @@ def _prove(
     arrays = as_arrays(outputs)
     if obstacle := observer.unknown or recorder.obstacle or effect_of(guard, recorder):
         return arrays, obstacle
+    if pure and any(op.changes & recorder.outside for op in recorder.ops):
+        return arrays, "it changes a tensor of its own in place"
     trace = recorder.trace(recorder.ops, recorder.outside)
     if any(device.type != "cpu" for _, device in trace.buffers):
         return arrays, "it is not on the CPU"
