@@ -208,7 +208,7 @@ class Greedy(Ruled):
                 if draw < epsilon:
                     noise[step, row, int(random() * actions)] = np.inf
         if self._needed is not None:
-            self._needed[:] = ~noise.any(axis=2).all(axis=1)
+            self._needed[:] = np.count_nonzero(noise, axis=(1, 2)) < rows
 
 
 class Bounded(Ruled):
