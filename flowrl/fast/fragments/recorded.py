@@ -143,5 +143,5 @@ class TensorStepper(Stepper):
     def finish(self, ends: np.ndarray) -> None:
         envs = self.envs
         envs.state, envs.lengths = self._state.copy(), self.desk.t.copy()
-        envs.advance.count_replays(self.desk.length)
+        envs.advance.count_replays(ends.shape[2])
         envs.begin.count_replays(int(ends.any(axis=(0, 1)).sum()))

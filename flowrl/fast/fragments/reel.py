@@ -88,6 +88,8 @@ class Reel:
                 if isinstance(error, Exception):
                     stepper.explain()
                 raise
+            stepper.finish(self._ends[:, :, : desk.clock.item()])
+            stepper = self._stepper = stepper_for(self._envs)(self._envs, desk, look)
             native.run([self._stopwatch])
             native.run(self._joined(), 1, desk.length - desk.clock.item())
         stepper.finish(self._ends)
