@@ -88,9 +88,11 @@ def test_sac_from_an_offline_policy_is_soon_far_ahead_of_one_from_scratch(tmp_pa
         return sac.evaluate(20, num_envs_per_worker=20)["episode_reward_mean"]
 
     with fl.SAC(env, model=model, **online) as teacher:
-        from_scratch = after_2000_steps(teacher)
-        for steps in (2000, 4000, 8000):
-            teacher.run({"timesteps_total": steps + 1}, progress=False)
+        for steps in (0, 1200, 2000, 8000):  # Mostly bad episodes, which the presets are for.
+            if steps == 2000:
+                from_scratch = after_2000_steps(teacher)
+            if steps:
+                teacher.run({"timesteps_total": steps + 1}, progress=False)
             fl.record(teacher, tmp_path, 30, explore=True, seed=steps, num_envs_per_worker=30)
     with getattr(fl, name)(env, input=tmp_path, seed=0, **fl.preset(name, env)) as offline:
         offline.run({"timesteps_total": 3000 * 256}, progress=False)
