@@ -34,8 +34,14 @@ INLINE float reduced_expm1(float x, int32_t *n) {
     return r + r * r * (0.5f + r * (1 / 6.0f + r * tail));
 }
 
-INLINE float maximum_of(float a, float b) { return ((a > b) | (a != a)) ? a : b; }
-INLINE float minimum_of(float a, float b) { return ((a < b) | (a != a)) ? a : b; }
+INLINE float maximum_of(float a, float b) { return a != a ? a : a > b ? a : b; }
+INLINE float minimum_of(float a, float b) { return a != a ? a : a < b ? a : b; }
+
+/* Written with the two above, it has branches, and gcc does not vectorize it. */
+INLINE float clamp_of(float x, float low, float high) {
+    float raised = x > low ? x : low, within = raised < high ? raised : high;
+    return from_bits(bits_of(within) | -(uint32_t)((x != x) | (low != low)));
+}
 
 INLINE float exp_of(float x) {
     int32_t n;
@@ -132,7 +138,7 @@ INLINE float lerp_of(float start, float end, float weight) {
     X(tanh_backward, 2, a * (1 - b * b)) \
     X(sigmoid_backward, 2, a * (1 - b) * b) \
     X(threshold_backward, 3, b <= c ? 0 : a) \
-    X(clamp, 3, minimum_of(maximum_of(a, b), c)) \
+    X(clamp, 3, clamp_of(a, b, c)) \
     X(lerp, 3, lerp_of(a, b, c)) \
     X(addcmul, 3, a + b * c) \
     X(where, 3, a != 0 ? b : c)
