@@ -40,6 +40,10 @@ def new_reel(behavior: Any, envs: Any, length: int) -> "Reel | None":
 class Reel:
     """Plays `length` steps at a time. `desk` has the open episodes' `obs`, `t` and `returns`."""
 
+    _actor: Actor
+    _stepper: Stepper
+    _steps: tuple["native.Step", ...]
+
     def __init__(self, behavior: Any, envs: Any, length: int) -> None:
         self._behavior, self._envs = behavior, envs
         desk = self.desk = Desk(envs, length)
@@ -130,13 +134,13 @@ class Reel:
         if proofs or acting:
             from flowrl.fast.fragments import recorded  # It imports torch.
         if proofs:
-            self._stepper: Stepper = recorded.TensorStepper(envs, desk, *proofs)
+            self._stepper = recorded.TensorStepper(envs, desk, *proofs)
         else:
             self._stepper = stepper_for(envs)(envs, desk, look)
         if rule and acting:
             options = {"is_act": is_act, "guards_each_step": not proofs}
             network = recorded.RecordedNetwork(behavior.model, acting, desk.length, **options)
-            self._actor: Actor = rule(behavior, desk, explore, network)
+            self._actor = rule(behavior, desk, explore, network)
         elif rule and type(stack) is Stack:
             self._actor = rule(behavior, desk, explore, DenseNetwork(stack, desk.rows))
         else:
