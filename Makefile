@@ -4,7 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 BUILD_INPUTS := setup.cfg setup.py constraints.txt $(wildcard flowrl/fast/native/*.[ch])
-TEST_EXTRAS := dev,atari,envpool,minari,mujoco,onnx,pettingzoo,plot,prometheus,ray,tensorboard,video
+TEST_EXTRAS := dev,atari,docs,envpool,minari,mlflow,mujoco,onnx,pettingzoo,plot,prometheus,ray
+TEST_EXTRAS := $(TEST_EXTRAS),tensorboard,tune,video,wandb
 # These run a second time on plain torch, with every shortcut switched off.
 PLAIN_TESTS := tests/algorithms/built_in/test_rules.py tests/algorithms/test_stored_versions.py \
 	tests/policies/test_losses.py
