@@ -28,17 +28,17 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"flowrl has no {name!r}.{did_you_mean(name, _HOMES)}")
     if _HOMES[name] == __name__:
         return _importlib.import_module(f"{__name__}.{name}")
-    value = globals()[name] = getattr(_import_quickly(_HOMES[name]), name)
+    value = globals()[name] = _import_quickly(_HOMES[name], name)
     return value
 
 
-def _import_quickly(module: str) -> object:
-    """A fifth of torch's import goes on looking for garbage among objects that will stay."""
-    if "torch" in _sys.modules or module in _sys.modules or not _gc.isenabled():
-        return _importlib.import_module(module)
+def _import_quickly(module: str, name: str) -> object:
+    """20% of torch's import goes on looking for garbage among objects that will stay."""
+    if "torch" in _sys.modules or not _gc.isenabled():
+        return getattr(_importlib.import_module(module), name)
     _gc.disable()
     try:
-        return _importlib.import_module(module)
+        return getattr(_importlib.import_module(module), name)
     finally:
         if "torch" in _sys.modules and not _gc.get_freeze_count():
             _gc.freeze()

@@ -1,13 +1,18 @@
 """Typed, frozen settings, whose mistakes are reported in the user's own words."""
 
 import contextlib
+import json
+import math
+import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, get_args
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from flowrl.descriptions import WithSettings
 from flowrl.errors import ConfigError, FlowWarning, did_you_mean
 from flowrl.foreign_names import setting_hint
 
@@ -26,11 +31,17 @@ def as_number(value: Any) -> Any:
 _AS_NUMBER = BeforeValidator(as_number)
 
 Count = Annotated[int, Field(ge=1), _AS_NUMBER]
+"""The type of a setting that is an integer of at least 1."""
 Whole = Annotated[int, Field(ge=0), _AS_NUMBER]
+"""The type of a setting that is an integer of at least 0."""
 Real = Annotated[float, Field(allow_inf_nan=False), _AS_NUMBER]
+"""The type of a setting that is any finite number."""
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _AS_NUMBER]
+"""The type of a setting that is a finite number above 0."""
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _AS_NUMBER]
+"""The type of a setting that is a finite number of at least 0."""
 Fraction = Annotated[float, Field(ge=0, le=1), _AS_NUMBER]
+"""The type of a setting that is a number from 0 to 1."""
 
 
 # By the id of the settings whose reads are being noted: where to, and under which prefix.
@@ -38,7 +49,15 @@ _NOTED: dict[int, tuple[tuple[set[str], str], ...]] = {}
 
 
 class Settings(BaseModel):
-    """Read a setting as `config.lr` or `config["lr"]`."""
+    """The base of every `Config`: typed, checked and frozen settings.
+
+    Read one as `config.lr` or `config["lr"]`. A docstring under a field describes it to `help()`.
+
+    Args:
+        **values: The settings. An unknown name or a bad value is a `ConfigError`.
+    """
+
+    _refused: ClassVar[frozenset[str]] = frozenset()  # Inherited, but of no use here: not listed.
 
     model_config = ConfigDict(
         extra="forbid",
@@ -92,6 +111,12 @@ class Settings(BaseModel):
         """Every setting, with nested settings as dicts."""
         return {key: as_plain(value) for key, value in self.items()}
 
+    def to_json(self) -> str:
+        """Every setting as strict JSON. Code is named as `module:Name`, as an experiment file
+        names it, and any other object by its `repr`.
+        """
+        return json.dumps(as_data(self), indent=2)
+
     def unused_without(self, switch: str, needed: str, *names: str) -> None:
         """For validators: `names` have no effect as `switch` stands; they need it to be `needed`.
 
@@ -134,6 +159,30 @@ def as_plain(value: Any) -> Any:
     return value.to_dict() if isinstance(value, Settings) else value
 
 
+def as_data(value: Any, finite: bool = True) -> Any:
+    """`value` in JSON's types alone. If it must be `finite`, infinities and NaN become text."""
+    if isinstance(value := as_plain(value), np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) or not finite else str(value)
+    if value is None or isinstance(value, int | str):
+        return value
+    if isinstance(value, Mapping):
+        return {_as_key(key): as_data(item, finite) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [as_data(item, finite) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(items, key=repr)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "__qualname__"):
+        return f"{getattr(value, '__module__', None)}:{value.__qualname__}"
+    return re.sub(r" at 0x\w+", "", repr(value))  # An address differs from run to run.
+
+
+def _as_key(key: Any) -> int | str:
+    return key if type(key) is int else str(as_data(key))
+
+
 @contextlib.contextmanager
 def reads_of(settings: Settings, names: set[str], prefix: str = "") -> Iterator[None]:
     """Add to `names` each of `settings` that is read meanwhile, nested ones as `model.use_lstm`."""
@@ -171,13 +220,28 @@ def changed_settings(settings: Settings, values: Mapping[str, Any]) -> tuple[Any
 
 
 def adopt_config(cls: Any) -> None:
-    """For `__init_subclass__`: a nested class `Config` and `config_class` name the same."""
+    """For `__init_subclass__`: a nested class `Config` and `config_class` name the same, and
+    `help()` lists its settings.
+    """
     own = vars(cls).get("Config") or vars(cls).get("config_class")
     if own is not None:
         if not (isinstance(own, type) and issubclass(own, Settings)):
             base = next(base for base in cls.__mro__[1:] if hasattr(base, "Config")).__name__
             raise ConfigError(f"Write {cls.__name__}'s settings as `class Config({base}.Config)`.")
         cls.Config = cls.config_class = own
+    describe_settings(cls)
+
+
+def describe_settings(cls: Any, config: type[Settings] | None = None) -> None:
+    """Have `help(cls)` list the settings of `config`, by default those of `cls.Config`."""
+    cls.__doc__ = WithSettings.of(vars(cls).get("__doc__"), config)
+
+
+def overlay_path(base: Mapping[str, Any], path: str, value: Any) -> dict[str, Any]:
+    """`base` with the setting at a dotted `path` set to `value`."""
+    for name in reversed(path.split(".")):
+        value = {name: value}
+    return overlay(base, value)
 
 
 def is_equal(first: Any, second: Any) -> bool:

@@ -11,6 +11,7 @@ from flowrl.cli.documents import parse_value
 from flowrl.errors import did_you_mean
 
 _ASSIGNING_FLAGS = ("--set", "--stop")
+_MAX_SEEDS = 10_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -73,11 +74,32 @@ def _is_unclosed(text: str) -> bool:
 def _train(parser: argparse.ArgumentParser) -> None:
     _add_experiment(parser)
     parser.add_argument("--seed", type=_whole, metavar="N", help="the same as --set seed=N")
+    parser.add_argument(
+        "--seeds", type=_seeds, metavar="LIST", help="a run for each, such as 0-9 or 1,2,5-7"
+    )
     _add_running(parser, out="the run folder (default: a new one under runs/)")
 
 
+def _tune(parser: argparse.ArgumentParser) -> None:
+    _add_experiment(parser)
+    _add_runs(parser, out="the study's folder (default: a new one under runs/)")
+    _add_metric(parser, "what to improve (default: the mean return of an evaluation)")
+    add = parser.add_argument
+    add("--trials", type=_whole, metavar="N", help="in all (default: 40)")
+    add("--confirm", type=_whole, metavar="N", help="how many of the best train again (default: 3)")
+    add("--confirm-seeds", type=_whole, metavar="N", help="on so many new seeds (default: 5)")
+    add("--no-pruning", dest="pruning", action="store_false", help="train every trial to its end")
+    add("--seed", type=_whole, metavar="N", help="of the search (default: 0)")
+
+
+def _settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("algorithm", metavar="ALGORITHM", help="see `flowrl list`")
+    parser.add_argument("word", nargs="?", metavar="WORD", help="only those that mention it")
+
+
 def _resume(parser: argparse.ArgumentParser) -> None:
-    _add_checkpoint(parser, offers_best=False)
+    _add_path(parser, "directory", "DIR", "a run folder, one checkpoint, many seeds, or a study")
+    parser.add_argument("--trials", type=_whole, metavar="N", help="of a study, in all")
     _add_env(parser)
     _add_set(parser)
     _add_running(parser, out="another folder to go on in (default: the run's own)")
@@ -142,19 +164,33 @@ def _add_experiment(parser: argparse.ArgumentParser) -> None:
 
 def _add_running(parser: argparse.ArgumentParser, out: str) -> None:
     add = parser.add_argument
-    _add_assignments(parser, "--stop", "end when any is reached, such as timesteps_total=1e5")
-    _add_path(parser, "--out", "DIR", out)
+    _add_runs(parser, out)
+    _add_metric(parser, "decides the best checkpoint (default: the return, of evaluations if on)")
+    add("--patience", type=_whole, metavar="N", help="end after N scores with no improvement")
     add("--checkpoint-every", type=_whole, metavar="N", help="iterations (default: each minute)")
     add("--keep-checkpoints", type=_whole, metavar="N", help="besides the best (default: 3)")
     add("--tensorboard", action="store_true", help="also write TensorBoard events to the folder")
     add("--prometheus", type=_whole, metavar="PORT", help="serve metrics on 127.0.0.1:PORT")
-    add("--ray-address", metavar="ADDRESS", help="run the workers on this Ray cluster")
 
 
-def _add_checkpoint(parser: argparse.ArgumentParser, offers_best: bool = True) -> None:
+def _add_runs(parser: argparse.ArgumentParser, out: str) -> None:
+    add = parser.add_argument
+    _add_assignments(parser, "--stop", "end when any is reached, such as timesteps_total=1e5")
+    _add_path(parser, "--out", "DIR", out)
+    add("--parallel", type=_whole, metavar="N", help="runs at once (default: as the cores allow)")
+    add("--ray-address", metavar="ADDRESS", help="a Ray cluster, for the workers or for many runs")
+
+
+def _add_metric(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--metric", metavar="KEY", help=meaning)
+    parser.add_argument("--mode", choices=("max", "min"), help="which is better (default: max)")
+
+
+def _add_checkpoint(parser: argparse.ArgumentParser) -> None:
     _add_path(parser, "directory", "DIR", "a run folder, or one checkpoint")
-    if offers_best:
-        parser.add_argument("--best", action="store_true", help="the best checkpoint, not the last")
+    parser.add_argument(
+        "--best", action="store_true", help="the best checkpoint, also of many seeds or a study"
+    )
 
 
 def _add_env(parser: argparse.ArgumentParser) -> None:
@@ -190,13 +226,28 @@ def _whole(text: str) -> int:
     return value
 
 
+def _seeds(text: str) -> list[int]:
+    seeds: list[int] = []
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*(\d{1,18})(?:\s*-\s*(\d{1,18}))?\s*", part)
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else ()
+        if not 0 < len(span) <= _MAX_SEEDS:
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a list of up to {_MAX_SEEDS:,} seeds, such as 0-9 or 1,2,5-7"
+            )
+        seeds += span
+    return seeds
+
+
 _COMMANDS = (
     ("train", ("training", "train"), "Train an algorithm on an env or a dataset.", _train),
-    ("resume", ("training", "resume"), "Go on from a checkpoint.", _resume),
+    ("tune", ("many_runs", "tune"), "Search for settings, and confirm the best.", _tune),
+    ("resume", ("training", "resume"), "Go on with a run, many seeds or a study.", _resume),
     ("evaluate", ("trained", "evaluate"), "Play episodes with a trained policy.", _evaluate),
     ("record", ("trained", "record"), "Write a dataset with a trained policy.", _record),
     ("export", ("trained", "export"), "Write a trained policy as ONNX.", _export),
     ("plot", ("showing", "plot"), "Draw learning curves, with a band across seeds.", _plot),
     ("plan", ("showing", "plan"), "Show an algorithm's plan, starting no process.", _plan),
+    ("settings", ("describing", "settings"), "Describe an algorithm's settings.", _settings),
     ("list", ("listing", "list_all"), "List the algorithms and their presets.", lambda _: None),
 )

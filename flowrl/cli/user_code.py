@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 from flowrl.errors import CheckpointError, ConfigError
-from flowrl.settings import overlay
+from flowrl.settings import overlay_path
 
 _SETTINGS = ("callbacks", "execution_plan", "model.custom_model", "policy", "policy_mapping_fn")
 ENV_CODE = ("env_imports", "env_wrappers")  # These stay names, which the env's maker imports.
@@ -38,11 +38,17 @@ def with_code(settings: Mapping[str, Any]) -> dict[str, Any]:
     if any(settings.get(key) for key in ENV_CODE):
         _prepare_import("")
     for key, name in named_code(settings).items():
-        change = _imported(key, name)
-        for part in reversed(key.split(".")):
-            change = {part: change}
-        settings = overlay(settings, change)
+        settings = overlay_path(settings, key, _imported(key, name))
     return dict(settings)
+
+
+def with_code_choices(search: Mapping[str, Any]) -> dict[str, Any]:
+    """A search space, with each choice that names code replaced by that code."""
+    space = dict(search)
+    for key in _SETTINGS:
+        if isinstance(names := space.get(key), list):
+            space[key] = [_imported(key, name) if isinstance(name, str) else name for name in names]
+    return space
 
 
 @contextlib.contextmanager

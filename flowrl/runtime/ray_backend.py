@@ -23,7 +23,7 @@ from flowrl.errors import FlowWarning, WorkerError
 from flowrl.runtime.actor import Actor, ActorDied, Backend, Future
 from flowrl.runtime.hosting import STOP_S, RemoteFuture, SharedPlace
 from flowrl.runtime.interrupts import uninterrupted
-from flowrl.runtime.ray_cluster import Resources, attach, checked_demand, require_room
+from flowrl.runtime.ray_cluster import Resources, attach, checked_demand, free_places, require_room
 from flowrl.runtime.ray_host import RayHost, from_store, to_store
 from flowrl.runtime.serialization import Message, import_path, pack, pack_call, unsendable
 from flowrl.runtime.waiting import Sleepers
@@ -55,6 +55,10 @@ class RayBackend(Backend):
         require_room(name, self._demand, [link.demand for link in tuple(_alive)])
         with uninterrupted():
             return RayActor(name, _Link(name, self._demand, construction))
+
+    def free_places(self) -> int:
+        """How many actors the cluster could start now."""
+        return free_places(self._demand)
 
     def share(self, value: Any) -> Any:
         try:

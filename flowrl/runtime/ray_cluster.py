@@ -101,6 +101,13 @@ def require_room(name: str, demand: Resources, held: Collection[Resources]) -> N
         )
 
 
+def free_places(demand: Resources) -> int:
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    in_all = sum(_places({r: node.get(r, 0.0) for r in demand}, demand) for node in nodes)
+    free = ray.available_resources()
+    return int(min(in_all, _places({r: free.get(r, 0.0) for r in demand}, demand)))
+
+
 def _places(offer: Resources, demand: Resources) -> float:
     """How many actors fit in `offer`."""
     fits = ((offer[resource] + _ROUNDING) // amount for resource, amount in demand.items())

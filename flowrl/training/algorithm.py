@@ -22,12 +22,13 @@ from flowrl.policies.policy import Policy
 from flowrl.policies.specs import as_spec
 from flowrl.replay.actor import ReplayActor
 from flowrl.runtime.interrupts import uninterrupted
-from flowrl.settings import Settings, adopt_config, overlay
+from flowrl.settings import Settings, adopt_config, describe_settings, overlay
 from flowrl.training.acting import Acting
 from flowrl.training.changed_defaults import to_rebuild_with
 from flowrl.training.checkpoint import Checkpoint, algorithm_state, read_algorithm
 from flowrl.training.config import AlgorithmConfig, MinibatchConfig, joined_config
 from flowrl.training.live_settings import LiveSettings
+from flowrl.training.metric import Mode
 from flowrl.training.rllib_names import translate
 from flowrl.training.run import Logger, Run
 from flowrl.training.stopping import Stop
@@ -44,7 +45,20 @@ _NOT_SETTINGS = ("env", "policy", "policy_config", "execution_plan")
 class Algorithm(Acting, AttributeHints):
     """Trains `policy` on `env` by `execution_plan(workers, config)`, a stream of results.
 
-    A subclass only names its defaults: a class `Config`, `policy_class` and `execution_plan`.
+    A subclass only names its defaults: a class `Config`, `policy_class` and `execution_plan`. Use
+    it in a `with` block, or call `stop()`, to end its workers.
+
+    Args:
+        env: A Gymnasium id, `"module:Name"`, an env class, or a function that makes an env.
+        config: Settings, as a dict or another algorithm's `config`.
+        **settings: Laid over `config`. Both may hold `policy`, a policy class or a dict of them by
+            id; `policy_config`, the settings of those; and `execution_plan`.
+
+    Attributes:
+        config: The settings, checked and complete.
+        plan: The stream of results that `train()` pulls from.
+        workers: The `WorkerSet`.
+        last_result: What `train()` gave last.
     """
 
     saved_by_owner = True  # A plan that holds it saves its plan, and not its attributes.
@@ -61,14 +75,18 @@ class Algorithm(Acting, AttributeHints):
     def __init__(
         self, env: Any = None, config: Mapping[str, Any] | Settings | None = None, **settings: Any
     ) -> None:
-        """`settings` are laid over `config`. Both may hold `policy` and `execution_plan` too."""
         self._given = _merged(config, settings if env is None else settings | {"env": env})
         self._build(dict(self._given))
         self.workers.start()
 
     @classmethod
     def unstarted(cls, env: Any, **settings: Any) -> Self:
-        """The same, but no process starts until one is needed: enough to draw the plan, or act."""
+        """The algorithm with no process started until one is needed: enough to draw it, or act.
+
+        Args:
+            env: As for the constructor.
+            **settings: As for the constructor.
+        """
         algorithm = cls.__new__(cls)
         algorithm._given = settings | {"env": env}
         algorithm._build(dict(algorithm._given))
@@ -181,18 +199,56 @@ class Algorithm(Acting, AttributeHints):
         keep_checkpoints: int = 3,
         loggers: Iterable[Logger] = (),
         progress: bool = True,
+        metric: str | None = None,
+        mode: Mode = "max",
+        patience: int | None = None,
     ) -> Result:
-        """Train until any key of `stop` is reached, or `stop(result)` holds; give the last result.
+        """Train until a goal is reached, and show, log and save on the way.
 
-        The folder `out` gets the results and checkpoints: one every `checkpoint_every` iterations
-        (by default, every minute), one at the end, and one at Ctrl-C.
+        After Ctrl-C it saves a checkpoint, if it has a folder, and raises `KeyboardInterrupt`.
+
+        Args:
+            stop: Goals by result key, any one of which ends the run, or a function of a result.
+                Dots or slashes reach into a result. Goals are totals, so a resumed run counts its
+                earlier steps. With none, it trains until Ctrl-C.
+            out: The run folder, for the results and the checkpoints.
+            checkpoint_every: Iterations between checkpoints; by default, a minute.
+            keep_checkpoints: How many of the latest stay, besides the best.
+            loggers: Each is called with every result.
+            progress: Whether to show the run as it goes.
+            metric: The result key that decides the best checkpoint and `patience`. By default it is
+                the mean return: of the evaluations, if `evaluation_interval` is set. A run that
+                goes on in its own folder keeps its metric.
+            mode: `"min"` if less of the metric is better.
+            patience: Stop once this many results in a row that have the metric, such as
+                evaluations, have not improved on the best.
+
+        Returns:
+            The last result.
         """
-        return Run(self, stop, out, checkpoint_every, keep_checkpoints, loggers).finish(progress)
+        run = Run(
+            self,
+            stop,
+            out=out,
+            checkpoint_every=checkpoint_every,
+            keep_checkpoints=keep_checkpoints,
+            loggers=loggers,
+            metric=metric,
+            mode=mode,
+            patience=patience,
+        )
+        return run.finish(progress)
 
     def evaluate(self, num_episodes: int = 20, **overrides: Any) -> Result:
-        """A result from envs of its own, without exploring. Training is not affected.
+        """Play episodes on envs of its own, without exploring. Training is not affected.
 
-        `overrides` are laid over `evaluation_config`.
+        Args:
+            num_episodes: How many.
+            **overrides: Laid over `evaluation_config`, such as `explore`, `seed`, `env_config` or
+                `max_episode_steps`.
+
+        Returns:
+            A result's episode keys, and each return in `episode_rewards`.
         """
         overrides = overlay(self.config.evaluation_config, overrides)
         return evaluation_result(play_episodes(self.workers, num_episodes, overrides))
@@ -200,13 +256,19 @@ class Algorithm(Acting, AttributeHints):
     def configure(self, **settings: Any) -> None:
         """Change settings of the live run, in every policy that has them. Checkpoints keep them.
 
-        One that the workers, the plan or a model was built with is a `ConfigError`.
+        Args:
+            **settings: The new values. One that the workers, the plan or a model was built with is
+                a `ConfigError`.
         """
         with uninterrupted():
             self._settings.configure(settings)
 
     def reseed(self, seed: int) -> None:
-        """Start new random streams everywhere, so that a clone parts from its source."""
+        """Start new random streams everywhere, so that a clone parts from its source.
+
+        Args:
+            seed: What the new streams derive from.
+        """
         driver.reseed(self.plan.node, seed)
         self._players.clear()
 
@@ -217,11 +279,22 @@ class Algorithm(Acting, AttributeHints):
     # Policies
 
     def add_policy(self, policy_id: str, policy: Any = None, **options: Any) -> Policy:
-        """See `WorkerSet.add_policy`."""
+        """Add a policy to the live run, and give it.
+
+        Args:
+            policy_id: Its id, which no other has.
+            policy: As for `WorkerSet.add_policy`.
+            **options: Those of `WorkerSet.add_policy`.
+        """
         return self.workers.add_policy(policy_id, policy, **options)
 
     def remove_policy(self, policy_id: str, **options: Any) -> None:
-        """See `WorkerSet.remove_policy`. The plan's buffers forget the policy too."""
+        """Remove a policy from the live run, and its steps from the plan's buffers.
+
+        Args:
+            policy_id: Which one.
+            **options: Those of `WorkerSet.remove_policy`.
+        """
         policy = self.get_policy(policy_id)
         self.workers.remove_policy(policy_id, **options)
         self._players.pop(policy, None)
@@ -233,7 +306,11 @@ class Algorithm(Acting, AttributeHints):
     # Checkpoints
 
     def save(self, directory: Directory) -> Path:
-        """Write a checkpoint to `directory`, in place of any that is there. It holds no code."""
+        """Write a checkpoint, and give its folder. It holds no code.
+
+        Args:
+            directory: Where. A checkpoint that is there is replaced, all at once.
+        """
         left_out = [buffer for buffer in self._buffers() if not buffer.store_in_checkpoints]
         if left_out and not self._told_of_buffers:
             self._told_of_buffers = True
@@ -253,6 +330,9 @@ class Algorithm(Acting, AttributeHints):
 
         If it was trained under another default of a setting that shapes the model, and that was
         left open here, the workers, policies and plan are built again with the stored value.
+
+        Args:
+            directory: A checkpoint, or a run folder for its latest.
         """
         saved = read_algorithm(directory)
         saved.require_class(type(self))
@@ -273,7 +353,12 @@ class Algorithm(Acting, AttributeHints):
 
     @classmethod
     def load(cls, directory: Directory, **overrides: Any) -> "Algorithm":
-        """As `flowrl.load`, which a subclass of your own needs in its place."""
+        """As `flowrl.load`, which a subclass of your own needs in its place.
+
+        Args:
+            directory: A checkpoint, or a run folder for its latest.
+            **overrides: Laid over its settings. They must bring whatever it was given as code.
+        """
         saved = read_algorithm(directory)
         algorithm_class = saved.class_for(cls)
         policy = overrides.get("policy") or algorithm_class.policy_class
@@ -349,6 +434,9 @@ class Algorithm(Acting, AttributeHints):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.workers.describe()})"
+
+
+describe_settings(Algorithm)
 
 
 def _stop_resources(workers: WorkerSet, buffers: list[Any]) -> None:

@@ -1,49 +1,25 @@
 """The folder of one run: its options, its logs and its checkpoints."""
 
 import contextlib
-import fcntl
-import itertools
 import json
 import math
 import os
 import re
 import secrets
 import shutil
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from flowrl.checkpoint.store import MANIFEST, Directory, as_folder, is_checkpoint
 from flowrl.errors import CheckpointError, ConfigError
-from flowrl.reporting.loggers import CSVLogger, JSONLogger, json_text
+from flowrl.reporting.loggers import CSVLogger, JSONLogger
+from flowrl.training.folders import fresh_folder, json_object, locked, replace_json, writing_to
+from flowrl.training.metric import TRAINING_RETURN, Metric
 
 _OPTIONS, _LOG, _TABLE, _RESULT = "run.json", "progress.jsonl", "progress.csv", "result.json"
+STUDY_FILE, SEEDS_FILE = "study.json", "seeds.json"  # They mark a folder of many runs.
 _CHECKPOINT = re.compile(r"checkpoint_(\d+)")
-
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-def _close_inherited_locks() -> None:
-    """A fork that outlives a killed run must not keep its folder locked."""
-    for file in _locks:
-        file.close()
-
-
-os.register_at_fork(after_in_child=_close_inherited_locks)
-
-
-def fresh_folder(parent: Directory, stem: str) -> Path:
-    """Make a folder that no one else has: `stem`, or else `stem_2`, `stem_3` and so on."""
-    parent = as_folder(parent)
-    stem = re.sub(r"[^\w.-]+", "_", stem)
-    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-    with _writing(parent):
-        parent.mkdir(parents=True, exist_ok=True)
-        while True:
-            with contextlib.suppress(FileExistsError):
-                (folder := parent / next(names)).mkdir()
-                return folder
 
 
 class RunFolder:
@@ -67,8 +43,13 @@ class RunFolder:
             raise CheckpointError(f"{self.path / _OPTIONS} is damaged, or is not flowrl's.")
         return options
 
+    def options_of(self, run_id: str | None) -> dict[str, Any]:
+        """Empty unless this is that run's folder."""
+        options = self._stored_options()
+        return options if options.get("id") == run_id else {}
+
     def _stored_options(self) -> dict[str, Any]:
-        options = _json_object(self.path / _OPTIONS)
+        options = json_object(self.path / _OPTIONS)
         return options if {"id", "keep_checkpoints"} <= options.keys() else {}
 
     def checkpoints(self) -> list[Path]:
@@ -81,12 +62,25 @@ class RunFolder:
         return checkpoints[-1]
 
     def best_checkpoint(self) -> Path:
-        """The one with the highest `episode_reward_mean` on the run's present env; of equals, the
-        latest.
-        """
+        """The best by the run's metric, on its present env; of equals, the latest."""
+        return max([self.latest_checkpoint(), *reversed(self._rivals())], key=self._merit())
+
+    def best_merit(self) -> float:
+        return max(map(self._merit(), self._rivals()), default=-math.inf)
+
+    def results(self) -> list[dict[str, Any]]:
+        """For a folder that is claimed, whose log is whole."""
+        log = self.path / _LOG
+        return list(map(json.loads, log.read_bytes().splitlines())) if log.exists() else []
+
+    def _rivals(self) -> list[Path]:
         since = self._stored_options().get("env_changed_at") or -1
-        rivals = [path for n, path in self._numbered().items() if n > since and is_checkpoint(path)]
-        return max([self.latest_checkpoint(), *reversed(rivals)], key=_score)
+        return [path for n, path in self._numbered().items() if n > since and is_checkpoint(path)]
+
+    def _merit(self) -> Callable[[Path], float]:
+        options = self._stored_options()
+        metric = Metric(options.get("metric", TRAINING_RETURN), options.get("mode", "max"))
+        return lambda checkpoint: metric.merit_of(json_object(checkpoint / _RESULT))
 
     def _numbered(self) -> dict[int, Path]:
         matches = (_CHECKPOINT.fullmatch(path.name) for path in self.path.glob("checkpoint_*"))
@@ -102,16 +96,14 @@ class RunFolder:
 
         If that is `run_id`, the run goes on from `iteration`. Any other run's folder is refused.
         """
-        with contextlib.ExitStack() as stack:
-            with _writing(self._as_given):
-                self.path.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(self._locked())
-                if run_id and self._stored_options().get("id") == run_id:
+        with locked(self.path, self._as_given):
+            with writing_to(self._as_given):
+                if run_id and self.options_of(run_id):
                     self._go_back_to(iteration)
                 else:
                     self._require_unused()
                     run_id = secrets.token_hex(8)
-                _replace_json(self.path / _OPTIONS, {**options, "id": run_id})
+                replace_json(self.path / _OPTIONS, {**options, "id": run_id})
             yield run_id
 
     def log(self, result: dict[str, Any]) -> None:
@@ -123,37 +115,22 @@ class RunFolder:
     ) -> None:
         """`save` into a folder for `result`. Then keep only the last `keep`, and the best."""
         folder = self.path / f"checkpoint_{result.get('training_iteration', 0):06d}"
-        with _writing(self._as_given, CheckpointError):
+        with writing_to(self._as_given, CheckpointError):
             folder.mkdir(exist_ok=True)
             # First, so that no kill leaves a checkpoint without the score that keeps it.
-            _replace_json(folder / _RESULT, result)
+            replace_json(folder / _RESULT, result)
             save(folder)
-            highest = max(reversed(self.checkpoints()), key=_score)  # On any env.
+            highest = max(reversed(self.checkpoints()), key=self._merit())  # On any env.
             kept = {*self.checkpoints()[-keep:], self.best_checkpoint(), highest}
             for old in set(self._numbered().values()) - kept:
                 (old / MANIFEST).unlink(missing_ok=True)  # First, so that half of one is none.
                 shutil.rmtree(old)
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        with (self.path / ".lock").open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ConfigError(
-                    f"Another run is writing to {self._as_given} right now. Choose another folder."
-                ) from None
-            _locks.add(file)
-            try:
-                yield
-            finally:
-                if not file.closed:  # Closing is not enough while any fork has it open.
-                    fcntl.flock(file, fcntl.LOCK_UN)
-
     def _require_unused(self) -> None:
         """A run that failed before its first result has left nothing to keep."""
         is_foreign = self.exists() and not self._stored_options()
-        has_files = any((self.path / name).exists() for name in (_LOG, _TABLE, MANIFEST))
+        names = _LOG, _TABLE, MANIFEST, SEEDS_FILE, STUDY_FILE
+        has_files = any((self.path / name).exists() for name in names)
         if is_foreign or has_files or self._numbered():
             resume = ", or resume that run" if self.checkpoints() else ""
             raise ConfigError(
@@ -189,31 +166,3 @@ def _bytes_up_to(log: Path, iteration: int) -> int:
                 break
             size += len(line)
     return size
-
-
-def _score(checkpoint: Path) -> float:
-    reward = _json_object(checkpoint / _RESULT).get("episode_reward_mean")
-    return reward if isinstance(reward, int | float) else -math.inf
-
-
-def _json_object(path: Path) -> dict[str, Any]:
-    """Empty if the file is missing or damaged."""
-    try:
-        found = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return found if isinstance(found, dict) else {}
-
-
-def _replace_json(path: Path, value: Mapping[str, Any]) -> None:
-    draft = path.with_name(f"{path.name}.draft")
-    draft.write_text(json_text(value, indent=2) + "\n")
-    draft.replace(path)
-
-
-@contextlib.contextmanager
-def _writing(folder: Path, failure: type[Exception] = ConfigError) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise failure(f"Cannot write to the folder {folder}: {error}.") from error

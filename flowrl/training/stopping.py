@@ -5,12 +5,12 @@ import difflib
 import math
 import re
 import warnings
-from collections.abc import Callable, Mapping
-from numbers import Real
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from flowrl.errors import ConfigError, FlowWarning, did_you_mean
 from flowrl.ops.results import Result
+from flowrl.reporting.keys import ABSENT, is_number, look_up, number_at
 from flowrl.reporting.loggers import flatten
 
 Stop = Mapping[str, Any] | Callable[[Result], Any] | None
@@ -18,7 +18,6 @@ Stop = Mapping[str, Any] | Callable[[Result], Any] | None
 # The parts of a result that gain keys as training goes on.
 _GROWING = {"counters", "timers", "custom_metrics", "policy_reward_mean", "branches"}
 _TYPO_LIKENESS = 0.9
-_ABSENT = object()
 
 
 class StopRule:
@@ -35,7 +34,7 @@ class StopRule:
         # An infinite goal is one that is switched off, but a run with no other would never end.
         goals = {key: value for key, value in given.items() if not _is_infinite(value)} or given
         self.targets = {str(key): _target(key, value) for key, value in goals.items()}
-        self._unchecked = set(self.targets)
+        self.check = KeyCheck("stop", self.targets)
 
     def is_met(self, result: Result) -> bool:
         if self.function:
@@ -44,60 +43,48 @@ class StopRule:
 
     def standing(self, result: Result) -> dict[str, tuple[float, float]]:
         """The value and the target for each key. A value that is not there yet is NaN."""
-        values = {key: _look_up(result, key) for key in self.targets}
-        return {
-            key: (float(value) if _is_number(value) else math.nan, self.targets[key])
-            for key, value in values.items()
-        }
+        return {key: (number_at(result, key), target) for key, target in self.targets.items()}
 
-    def check(self, result: Result) -> None:
-        """Refuse a key that results like this one will never have a number for."""
+
+class KeyCheck:
+    """Refuses each key of the `argument` that results will never have a number for."""
+
+    def __init__(self, argument: str, keys: Iterable[str]) -> None:
+        self._argument = argument
+        self._unchecked = set(keys)
+
+    def __call__(self, result: Result) -> None:
         for key in sorted(self._unchecked):
-            value = _look_up(result, key)
-            if value is _ABSENT:
+            value = look_up(result, key)
+            if value is ABSENT:
                 self._check_absent(key, result)
-            elif _is_number(value):
+            elif is_number(value):
                 self._unchecked.remove(key)
             elif value is not None:
-                raise ConfigError(f"stop needs a number, but a result's {key!r} is {value!r:.200}.")
+                raise ConfigError(
+                    f"{self._argument} needs a number, but a result's {key!r} is {value!r:.200}."
+                )
 
     def _check_absent(self, key: str, result: Result) -> None:
         *parents, name = re.split(r"[./]", key)
-        root = (*parents, name)[0]
+        root, subject = (*parents, name)[0], f"{self._argument} names {key!r}"
         if root == "evaluation" and root not in result:
-            raise ConfigError(f"stop names {key!r}, which needs evaluation_interval to be set.")
+            raise ConfigError(f"{subject}, which needs evaluation_interval to be set.")
         names = list(flatten(result))
         elsewhere = [known for known in names if known.endswith(f"/{name}")]
         hint = did_you_mean(key, names) or (f" Did you mean {elsewhere[0]!r}?" if elsewhere else "")
-        siblings = _look_up(result, "/".join(parents))
-        is_settled = siblings is not _ABSENT and siblings and not _GROWING.intersection(parents)
+        siblings = look_up(result, "/".join(parents))
+        is_settled = siblings is not ABSENT and siblings and not _GROWING.intersection(parents)
         if root not in result or is_settled:
-            raise ConfigError(f"stop names {key!r}, which results do not have.{hint}")
+            raise ConfigError(f"{subject}, which results do not have.{hint}")
         if difflib.get_close_matches(key, names, cutoff=_TYPO_LIKENESS):
             self._unchecked.remove(key)
-            message = f"stop names {key!r}, which no result has had so far.{hint}"
-            warnings.warn(message, FlowWarning, stacklevel=5)
-
-
-def _look_up(result: Any, key: str) -> Any:
-    """`key` reaches into nested dicts by dots or slashes, which their own keys may hold too."""
-    if not isinstance(result, Mapping):
-        return _ABSENT
-    if key in result:
-        return result[key]
-    for separator in re.finditer(r"[./]", key):
-        value = _look_up(result.get(key[: separator.start()]), key[separator.end() :])
-        if value is not _ABSENT:
-            return value
-    return _ABSENT
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) or getattr(value, "shape", None) == ()
+            message = f"{subject}, which no result has had so far.{hint}"
+            warnings.warn(message, FlowWarning, stacklevel=6)
 
 
 def _is_infinite(value: Any) -> bool:
-    return _is_number(value) and value == math.inf
+    return is_number(value) and value == math.inf
 
 
 def _target(key: Any, value: Any) -> float:

@@ -11,7 +11,8 @@ import pytest
 
 import flowrl as fl
 from flowrl.training import run as run_module
-from flowrl.training.run_folder import RunFolder, fresh_folder
+from flowrl.training.folders import fresh_folder
+from flowrl.training.run_folder import RunFolder
 from flowrl.training.stopping import StopRule
 
 SMALL = {"model": {"fcnet_hiddens": [8]}, "train_batch_size": 32, "num_sgd_iter": 1, "seed": 0}

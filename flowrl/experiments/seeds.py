@@ -1,0 +1,121 @@
+"""The same training on several seeds."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from flowrl.checkpoint.store import Directory, as_folder
+from flowrl.errors import ConfigError, WorkerError, did_you_mean, require_count
+from flowrl.experiments.jobs import Job
+from flowrl.experiments.lines import Lines
+from flowrl.experiments.pool import Event, Pool
+from flowrl.experiments.record import Record, as_algorithm, as_settings, training_entries
+from flowrl.ops.results import Result
+from flowrl.runtime.backends import BackendName
+from flowrl.training.algorithm import Algorithm
+from flowrl.training.metric import Metric
+from flowrl.training.run import Logger
+from flowrl.training.run_folder import SEEDS_FILE
+from flowrl.training.stopping import Stop, StopRule
+
+RUN_OPTIONS = ("checkpoint_every", "keep_checkpoints", "metric", "mode", "patience")
+
+
+def train_seeds(
+    algorithm: str | type[Algorithm],
+    env: Any,
+    seeds: Iterable[int],
+    *,
+    stop: Stop,
+    out: Directory,
+    config: Mapping[str, Any] | None = None,
+    parallel: int | None = None,
+    backend: BackendName = "multiprocess",
+    make_loggers: Callable[[Path], Iterable[Logger]] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> dict[int, Result]:
+    """Train once for each seed, several at a time, into the run folders `out/seed_N`.
+
+    Called again with the same `out`, it goes on from each run's last checkpoint, also to further
+    seeds or a later stop. A run that fails does not end the others: a `WorkerError` comes last.
+
+    Args:
+        algorithm: A class, such as `flowrl.PPO`, or its name.
+        env: As for the algorithm.
+        seeds: Such as `range(10)`.
+        stop: As for `Algorithm.run`.
+        out: The folder. On Ray, every node must share it.
+        config: The algorithm's settings, without a seed.
+        parallel: How many runs at once. By default, as many as there are cores for.
+        backend: Where the runs take place: in processes of their own, `"ray"` on a cluster, or
+            `"inline"` in this process, for a debugger.
+        make_loggers: From a run's folder to a list of its loggers. It is called where the run is.
+        progress: Whether to print how the runs are going.
+        **options: `checkpoint_every`, `keep_checkpoints`, `metric`, `mode` and `patience`, as for
+            `Algorithm.run`.
+
+    Returns:
+        The last result of each seed, as its log has it.
+    """
+    algorithm, settings = as_algorithm(algorithm), as_settings(config, "seeds")
+    seeds, folder, rule = _checked(seeds), as_folder(out), StopRule(stop)
+    for name in options.keys() - RUN_OPTIONS:
+        hint = did_you_mean(name, RUN_OPTIONS) or " An algorithm's settings go in config={...}."
+        raise ConfigError(f"train_seeds does not take {name!r}.{hint}")
+    if not (rule.function or rule.targets or options.get("patience")):
+        raise ConfigError("Several seeds need a stop, or the first would train for ever.")
+    places = {seed: folder.absolute() / f"seed_{seed}" for seed in seeds}
+    jobs = [
+        Job(algorithm, env, settings | {"seed": seed}, stop, place, options, make_loggers)
+        for seed, place in places.items()
+    ]
+    checked = jobs[0].checked_config()
+    record = Record(folder, SEEDS_FILE)
+    evaluates = bool(checked.evaluation_interval)
+    metric = Metric.or_return(options.get("metric"), options.get("mode", "max"), evaluates)
+    lines = Lines(metric, progress)
+    with Pool(checked, parallel, backend) as pool, record.claimed():
+        begun = record.read().get("seeds", [])
+        for seed in [seed for seed in begun if (folder / f"seed_{seed}").exists()][:1]:
+            place = folder / f"seed_{seed}"  # New seeds must be runs of the same.
+            Job(algorithm, env, settings | {"seed": seed}, stop, place, options).checked_config()
+        record.write(
+            {
+                "training": training_entries(algorithm, env, settings),
+                "seeds": list(dict.fromkeys([*begun, *seeds])),
+                "stop": None if rule.function else rule.targets,
+                "options": options,
+            }
+        )
+        lines.say(f"{len(seeds)} seeds, {min(pool.size, len(seeds))} at a time, by {metric.key}:")
+        ends = train_all(pool, jobs, lines, lambda job: f"seed {job.config['seed']}")
+    if failed := [end for end in ends if end.error]:
+        names = ", ".join(str(end.job.config["seed"]) for end in failed)
+        raise WorkerError(
+            f"Of {len(seeds)} seeds, these failed: {names}. The others are in {folder}. The first "
+            f"failure was that {failed[0].error}"
+        ) from failed[0].error
+    return {seed: end.result for seed, end in zip(seeds, ends, strict=True)}
+
+
+def train_all(pool: Pool, jobs: list[Job], lines: Lines, name: Callable[[Job], str]) -> list[Event]:
+    """The last event of each job."""
+    ends = {}
+    for event in pool.events(jobs):
+        lines.follow(name(event.job), event)
+        if event.is_over:
+            ends[event.job.out] = event
+            lines.end(name(event.job), event)
+    return [ends[job.out] for job in jobs]
+
+
+def _checked(seeds: Iterable[int]) -> list[int]:
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
+        raise ConfigError(f"seeds is a list, such as range(10) or [0, 1, 2], not {seeds!r}.")
+    if not (seeds := [require_count("A seed", seed, minimum=0) for seed in seeds]):
+        raise ConfigError("seeds is empty.")
+    if twice := [seed for seed, count in Counter(seeds).items() if count > 1]:
+        raise ConfigError(f"Seed {twice[0]} is given twice, and would only repeat itself.")
+    return seeds
