@@ -9,26 +9,42 @@ from flowrl.checkpoint.storable import storable
 from flowrl.errors import ConfigError, DataError, did_you_mean
 
 DEFAULT_POLICY_ID = "default_policy"
+"""The id of the policy, where only one is given and it has no name."""
 
 
 @storable("SampleBatch")
 class SampleBatch(MutableMapping[str, np.ndarray]):
-    """A mapping of equal-length numpy arrays, one row a step.
+    """A batch of transitions: a mapping of equal-length numpy arrays, with a row for each step.
 
     `batch["rewards"]` is a column, and `batch[10:20]` or `batch.rows(indexes)` a batch. As for any
-    mapping, `len` counts the columns; `count` is the number of rows.
+    mapping, `len` counts the columns; `count` is the number of rows. The constants name the
+    standard columns.
+
+    Args:
+        columns: The columns by name, as arrays or lists. Arrays are not copied.
+        **more: Further columns, which replace any of the same name.
     """
 
     OBS = "obs"
+    """The observation, before any filter. A Dict or Tuple is stored as one flat row."""
     ACTIONS = "actions"
+    """The action taken."""
     REWARDS = "rewards"
+    """The reward that followed the action."""
     NEW_OBS = NEXT_OBS = "new_obs"
+    """The next observation. At an episode's end, it is the true last one."""
     TERMINATEDS = "terminateds"
+    """Whether the episode reached a terminal state, so that no value follows."""
     TRUNCATEDS = "truncateds"
+    """Whether the episode was cut off, as by a time limit, so that its value is bootstrapped."""
     EPS_ID = "eps_id"
-    T = "t"  # The step's number within its episode.
-    CUTS = "cuts"  # True on the last row that an env, or an agent, has in a fragment.
+    """An id that no other episode of the run has."""
+    T = "t"
+    """The step's number within its episode."""
+    CUTS = "cuts"
+    """True on the last row that an env, or an agent, has in a fragment."""
     AGENT_INDEX = "agent_index"
+    """In a multi-agent env, the number of the agent that acted."""
     ENV_STATE = "env_state"  # The env's `state()` when `obs` was observed.
     NEW_ENV_STATE = "new_env_state"
     # With those two, a parallel PettingZoo env gives these four, by which `JoinAgents` goes.
@@ -37,25 +53,41 @@ class SampleBatch(MutableMapping[str, np.ndarray]):
     NEW_TEAM_SIZE = "new_team_size"  # How many act in the next.
     TEAM_ADJUSTMENT = "team_adjustment"  # Moves pay for absent agents to the step that paid it.
     ACTION_LOGP = "action_logp"
+    """The action's log-probability under the policy that chose it."""
     ACTION_DIST_INPUTS = "action_dist_inputs"
-    WEIGHTS_VERSION = "weights_version"  # The updates behind the weights that chose the action.
+    """The parameters of the distribution that the action was drawn from, such as its logits."""
+    WEIGHTS_VERSION = "weights_version"
+    """How many times the policy had trained when it chose the action."""
     STATE_IN = "state_in"
+    """The recurrent state before the step."""
     STATE_OUT = "state_out"
-    RESETS = "resets"  # True where a recurrent network starts again from the stored state.
+    """The recurrent state after the step."""
+    RESETS = "resets"
+    """True where a recurrent network starts again from the stored state."""
     VF_PREDS = "vf_preds"
+    """The critic's value of `obs`."""
     ADVANTAGES = "advantages"
+    """The action's estimated advantage."""
     VALUE_TARGETS = "value_targets"
+    """The critic's regression target."""
     DISCOUNTS = "discounts"
+    """In an n-step transition, the factor of the value of `new_obs`: γ to the steps spanned."""
     PRIORITIES = "priorities"
+    """The absolute TD error that a prioritized buffer takes the row's first priority from."""
     WEIGHTS = "weights"
+    """A replayed row's importance weight in the loss."""
     BATCH_INDEXES = "batch_indexes"
+    """A replayed row's index in its buffer, for `update_priorities`."""
 
     __slots__ = ("columns", "count", "source")
 
     def __init__(self, columns: Mapping[str, Any] | None = None, **more: Any) -> None:
         self.columns: dict[str, np.ndarray] = {}
+        """The arrays by name."""
         self.count = 0
-        self.source: Any = None  # The buffer it was replayed from, while in this process.
+        """The number of rows."""
+        self.source: Any = None
+        """The buffer that it was replayed from, while it stays in this process, or `None`."""
         for name, values in {**(columns or {}), **more}.items():
             self[name] = values
 
@@ -68,7 +100,11 @@ class SampleBatch(MutableMapping[str, np.ndarray]):
 
     @classmethod
     def concat_samples(cls, batches: Sequence["SampleBatch"]) -> "SampleBatch":
-        """The rows of all `batches`, in order, in new arrays."""
+        """Join batches into one, in new arrays.
+
+        Args:
+            batches: The batches, in order. They must have the same columns.
+        """
         batches = [batch for batch in batches if batch.count] or batches[:1]
         if not batches:
             return cls()
@@ -85,17 +121,27 @@ class SampleBatch(MutableMapping[str, np.ndarray]):
         return joined
 
     def env_steps(self) -> int:
+        """The number of env steps, which is the number of rows."""
         return self.count
 
     def agent_steps(self) -> int:
+        """The number of agent steps, which is the number of rows."""
         return self.count
 
     def rows(self, index: slice | np.ndarray | Sequence[int]) -> "SampleBatch":
-        """The rows that a slice, an index array or a mask picks."""
+        """A batch of some of the rows.
+
+        Args:
+            index: A slice, an array of indexes or a mask.
+        """
         return SampleBatch({name: column[index] for name, column in self.columns.items()})
 
     def copy(self, shallow: bool = False) -> "SampleBatch":
-        """A batch of its own. A shallow one shares the arrays, but not the set of columns."""
+        """A copy of the batch.
+
+        Args:
+            shallow: Whether to share the arrays, and copy only the set of columns.
+        """
         columns = self.columns
         twin = self.unchecked(
             dict(columns) if shallow else {name: columns[name].copy() for name in columns},
@@ -207,9 +253,12 @@ class SampleBatch(MutableMapping[str, np.ndarray]):
 
 @storable("MultiAgentBatch")
 class MultiAgentBatch:
-    """A `SampleBatch` for each policy, and the number of env steps that they came from.
+    """A batch of several policies: a `SampleBatch` for each, indexed by policy id.
 
-    Left out, that is the most rows that any policy has.
+    Args:
+        policy_batches: Each policy's batch, or its dict of columns, by policy id.
+        env_steps: The number of env steps that they came from; by default, the most rows that any
+            policy has.
     """
 
     __slots__ = ("count", "policy_batches", "source")
@@ -221,18 +270,28 @@ class MultiAgentBatch:
             policy_id: rows if isinstance(rows, SampleBatch) else SampleBatch(rows)
             for policy_id, rows in policy_batches.items()
         }
+        """Each policy's `SampleBatch`, by policy id."""
         if env_steps is None:
             env_steps = max((rows.count for rows in self.policy_batches.values()), default=0)
         self.count = env_steps
+        """The number of env steps."""
         self.source: Any = None
+        """The buffer that it was replayed from, while it stays in this process, or `None`."""
 
     def env_steps(self) -> int:
+        """The number of env steps."""
         return self.count
 
     def agent_steps(self) -> int:
+        """The number of rows, over all policies."""
         return sum(batch.count for batch in self.policy_batches.values())
 
     def copy(self, shallow: bool = False) -> "MultiAgentBatch":
+        """A copy of the batch.
+
+        Args:
+            shallow: Whether to share the arrays, and copy only each policy's set of columns.
+        """
         return map_policies(self, lambda _, batch: batch.copy(shallow))
 
     def __getitem__(self, policy_id: str) -> SampleBatch:
@@ -290,7 +349,14 @@ def map_policies(batch: Batch, function: Callable[[str, SampleBatch], SampleBatc
 
 
 def concat_batches(batches: Sequence[Batch]) -> Batch:
-    """Join batches of either kind. A single batch is returned as it is."""
+    """Join batches of either kind into one.
+
+    Args:
+        batches: The batches, in order. A single one is returned as it is.
+
+    Returns:
+        A `MultiAgentBatch` if any of them is one, and otherwise a `SampleBatch`.
+    """
     if len(batches) == 1:
         return batches[0]
     plain = [batch for batch in batches if isinstance(batch, SampleBatch)]

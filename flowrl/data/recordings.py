@@ -27,7 +27,15 @@ Arrays = dict[str, np.ndarray]
 
 
 def write_batch(path: str | os.PathLike[str], batch: Batch) -> None:
-    """Write `batch` in the format that the suffix names. The file appears whole or not at all."""
+    """Write a batch to a file, which appears whole or not at all.
+
+    The file has an array for each column, under its name, and never a pickle. A `MultiAgentBatch`
+    names its arrays `policy_id/column`, and has one more, `__env_steps__`.
+
+    Args:
+        path: The file. Its suffix, `.safetensors` or `.npz`, chooses the format.
+        batch: A `SampleBatch` or a `MultiAgentBatch`, with no column of Python objects.
+    """
     path = Path(path).expanduser()
     write = _write_npz if _is_npz(path) else _write_safetensors
     arrays = _to_arrays(batch)
@@ -44,7 +52,12 @@ def write_batch(path: str | os.PathLike[str], batch: Batch) -> None:
 
 
 def read_batch(path: str | os.PathLike[str]) -> Batch:
-    """Read a file from `write_batch`, or any whose arrays are columns of equal length."""
+    """Read a batch from a file.
+
+    Args:
+        path: A file from `write_batch`, or any `.safetensors` or `.npz` file whose arrays are
+            columns of equal length.
+    """
     return _read(Path(path).expanduser(), skips_notes=False)
 
 

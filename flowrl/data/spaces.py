@@ -92,10 +92,15 @@ def assemble(space: spaces.Space, leaf_values: Iterator[Any]) -> Any:
 
 
 def unflatten(space: spaces.Space, obs: Any) -> Any:
-    """The parts of a Dict or Tuple observation, nested as in `space`, from a network's input.
+    """The parts of a Dict or Tuple observation, from a network's flat input.
 
-    `obs` is an array or a tensor with any leading axes, which the parts keep, as they keep its
-    gradient. A Box or MultiBinary has its own shape. A Discrete or MultiDiscrete stays one-hot.
+    Args:
+        space: The observation space.
+        obs: An array or a tensor. The parts keep its leading axes, and its gradient.
+
+    Returns:
+        The parts, nested as in `space`. A Box or MultiBinary has its own shape, and a Discrete or
+            MultiDiscrete stays one-hot.
     """
     shapes = [_feature_shape(leaf.space) for leaf in leaves_of(space, "observation")]
     keeps_shape = isinstance(space, spaces.Box) and space.shape != ()

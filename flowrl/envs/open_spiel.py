@@ -25,9 +25,19 @@ def factory_for(env_id: str, for_search: bool) -> Callable[..., Any]:
 
 
 class OpenSpielGame(gymnasium.Env):
-    """An OpenSpiel game as AlphaZero plays it: for one player, or for two with opposed rewards.
+    """An OpenSpiel game as the Gymnasium env that AlphaZero searches.
 
-    `game` is its name, and `parameters` are its own. `position` is OpenSpiel's state.
+    The game must have perfect information, and be for one player or zero-sum for two. A player
+    observes a `Dict` of the game's tensor as `observation`, its own seat as `player`, and the
+    `action_mask`. The env plays chance's moves, from its seed.
+
+    Args:
+        game: The game's name, such as `"tic_tac_toe"` or `"go(board_size=9)"`.
+        render_mode: `"ansi"`, or `None`.
+        **parameters: The game's own parameters.
+
+    Attributes:
+        position: OpenSpiel's state of the game.
     """
 
     metadata = {"render_modes": ["ansi"]}  # noqa: RUF012

@@ -11,10 +11,14 @@ from flowrl.errors import ConfigError, DataError
 
 
 class TupleAgents:
-    """Makes agents `agent_0`, `agent_1`, ... of the parts of an env's two `Tuple` spaces.
+    """A wrapper that makes a parallel PettingZoo env of a Gymnasium env with a tuple of agents.
 
-    The reward, `terminated` and `truncated` may each be one value for all, or one for each agent.
-    Every agent gets the env's info. `state()` is all the observations, end to end.
+    The agents are `agent_0`, `agent_1` and so on. Each gets the env's info, and `state()` is all
+    the observations, end to end. In `env_wrappers`, it must be the last that takes a Gymnasium env.
+
+    Args:
+        env: An env whose two spaces are `Tuple`s with a part for each agent. Its reward,
+            `terminated` and `truncated` may each be one value for all, or one for each agent.
     """
 
     def __init__(self, env: Any) -> None:

@@ -2,6 +2,23 @@
 
 Each name here offers a shortcut, and stands back unless it can prove that it changes nothing.
 With the environment variable FLOWRL_FAST=0 none is taken, and all runs on plain torch.
+
+A loss is tried by a proof, then by a script, then in plain torch. It goes down a step if two
+attempts to record it fail, or if it must be recorded again more often than pays. It is tried from
+the top again after 256 updates, then after four times as many, up to 16,384. Recording is itself
+that update, so a loss never runs twice for one.
+
+A proof follows each instruction of the loss's Python, and of any backward method. It accepts only
+instructions, types and C functions that it knows in full, and notes every place that they read:
+globals, closures, attributes, classes, containers, hooks, and the memory, shape and `requires_grad`
+of each tensor. Those are checked before each replay.
+
+A script carries out each call that the loss makes of torch by kernels that are already bound, and
+then replays the backward pass. Numbers in arithmetic, comparisons, `clamp`, `masked_fill` and
+`torch.tensor` are inputs. At a call that is new, torch goes on and a branch is recorded, up to 16.
+
+A whole fragment draws its noise ahead. So after an error in the middle of one, it goes on with
+other random numbers than the step-by-step loop would.
 """
 
 import importlib

@@ -1,4 +1,8 @@
-"""The values that acting has computed already, for a learner whose weights are still the same."""
+"""The values that acting has computed already, for a learner whose weights are still the same.
+
+They serve the advantages when the driver samples for an image network with `vf_share_layers`, and
+only if SHA-256 digests show the same weights and the same observations.
+"""
 
 import hashlib
 from collections.abc import Iterable, Mapping

@@ -32,11 +32,13 @@ _made_by_module: defaultdict[str, "itertools.count[int]"] = defaultdict(itertool
 
 
 class Broadcast(Resource, Generic[T]):
-    """A value that is `set` on the driver, and that steps on workers read as `.value`.
+    """A value that the driver sets, and that steps on the workers read.
 
-    Each item that is asked for after a `set` sees the new value. It is sent once to each worker for
-    each change, again to a worker that restarts, and is saved with the plan. Do not edit it in
-    place: `set` a new one.
+    It is sent once to each worker for each change, and again to a worker that restarts. It is saved
+    with the plan, and drawn in its diagram. A step must keep it in an attribute or in its closure.
+
+    Args:
+        value: The first value, which is copied.
     """
 
     kind = "value"
@@ -55,6 +57,7 @@ class Broadcast(Resource, Generic[T]):
 
     @property
     def value(self) -> T:
+        """The current value. Do not edit it in place: `set` a new one."""
         if self._key in _received:
             return _received[self._key][1]
         if "_slot" not in vars(self):
@@ -65,7 +68,11 @@ class Broadcast(Resource, Generic[T]):
         return self._slot.value
 
     def set(self, value: T) -> None:
-        """Take a copy of `value`, for all items that are asked for from here on."""
+        """Change the value, on the driver, for all items that are asked for from here on.
+
+        Args:
+            value: The new value, which is copied.
+        """
         if self._key in _received or "_slot" not in vars(self):
             raise PlanError("A Broadcast is set on the driver. Put this step after the gather.")
         self._slot.value = copy.deepcopy(value)

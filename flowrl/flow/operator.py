@@ -17,25 +17,40 @@ from flowrl.flow.seeding import early_seed
 
 
 class Operator:
-    """A callable that knows its plan. Define `__call__`; there is no `__init__` to call.
+    """The base class of operators: callables that have their plan's metrics and a seeded generator.
 
-    `self.metrics` are the plan's, and `self.rng` is seeded from the plan's workers. Outside a plan
-    both are the operator's own. Its attributes are saved with the plan, unless it defines
-    `state_dict` and `load_state_dict`. Define `close` to be told when the plan closes.
+    Define `__call__(item)`. It returns the item to pass on; for `combine` a list, and for `filter`
+    a truth value. There is no `__init__` to call. The attributes are saved with the plan, unless
+    the class defines `state_dict` and `load_state_dict`.
+
+    An object that an operator holds may define three hooks, as `Update` does. `offer_seed(seed)` is
+    called before the first pull, with a seed of its own from the plan's. `reseed(seed)` is called
+    when the plan is reseeded. `notes()` returns lines for `profile` to show under its table.
     """
 
-    # "for_each", "filter" or "combine", for an operator that makes sense with only one of them.
     applied_with: ClassVar[str | None] = None
-    driver_only: ClassVar[bool] = False  # It changes something that the workers do not have.
+    """`"for_each"`, `"filter"` or `"combine"`, to have the other two methods refuse it."""
+    driver_only: ClassVar[bool] = False
+    """Whether a `ParallelIterator` refuses it, as it changes something that workers lack."""
     branch: str | None = None  # The name of the `Concurrently` branch it is in, if that has one.
-    worker: Any = None  # In a step of a `ParallelIterator`, the worker that this copy runs on.
+    worker: Any = None
+    """On a shard, the worker that this copy runs on; on the driver, `None`.
+
+    It is a rollout worker, or for `from_items` and `from_range` an object with the shard's `index`.
+    """
 
     @functools.cached_property
     def metrics(self) -> Metrics:
+        """The plan's `counters` and `timers`, which appear in results. Outside a plan, its own."""
         return Metrics()
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:
+        """A numpy generator that is seeded from the plan's seed, and saved with the plan.
+
+        Each operator has a random stream of its own, also on each shard, and also if `__init__`
+        drew from it.
+        """
         seed, self._plan_seed = self._plan_seed, None
         if seed is not None:
             return np.random.default_rng(seed)
@@ -57,14 +72,24 @@ class Operator:
 
     @placeholder
     def state_dict(self) -> dict[str, Any]:
+        """The state to save, as plain data. Define it only if the attributes cannot be saved.
+
+        Plain data is `None`, numbers, text, bytes, lists, tuples, sets, deques, dicts, numpy
+        arrays, scalars and generators, torch tensors and batches. Anything else is a
+        `CheckpointError` that gives the path to it. A `defaultdict` comes back as a `dict`.
+        """
         return {}
 
     @placeholder
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go back to a `state_dict()`."""
+        """Go back to a saved state.
+
+        Args:
+            state: What `state_dict` gave.
+        """
 
     def close(self) -> None:
-        """Release what it holds."""
+        """Release what it holds. The plan calls this when it closes."""
 
     def __repr__(self) -> str:
         return call_text(type(self).__name__, settings_of(self))

@@ -101,7 +101,15 @@ class Listener:
 
 
 class Enqueue(Operator):
-    """Puts each item on a queue and passes it on. While the queue is full, its branch waits."""
+    """An operator that puts each item on a queue, and passes it on. Apply it with `for_each`.
+
+    While a `queue.Queue` is full, its branch waits, and nothing is lost. A `CircularBuffer` drops
+    its oldest batch instead, which the counters `num_steps_dropped` and
+    `num_steps_dropped_untrained` record.
+
+    Args:
+        queue: A `queue.Queue` or a `CircularBuffer`.
+    """
 
     applied_with = "for_each"
     driver_only = True

@@ -28,9 +28,13 @@ class _Mark(NamedTuple):
 
 
 class ConcatBatches(Operator):
-    """Joins batches until they hold `min_batch_size` env steps, or agent steps.
+    """An operator that joins small batches into one large batch. Apply it with `combine`.
 
-    The `"sample"` timer gets the time between two full batches that did not go into learning.
+    The timer `sample` gets the time between two full batches that did not go into learning.
+
+    Args:
+        min_batch_size: The fewest steps in a batch that it gives. No batch is split.
+        count_steps_by: Whether that counts `"env_steps"` or `"agent_steps"`.
     """
 
     applied_with = "combine"
@@ -76,9 +80,13 @@ class ConcatBatches(Operator):
 
 
 class PaceBySteps(Operator):
-    """Gives the latest batch once for every `num_steps` env steps that have passed.
+    """An operator that gives one item for every so many env steps. Apply it with `combine`.
 
-    Round-robin weights count items. After this, they count steps, however batch sizes vary.
+    It takes batches, and gives the latest as often as is due. Round-robin weights count items, so
+    after this they count steps, however batch sizes vary.
+
+    Args:
+        num_steps: The env steps that one item stands for.
     """
 
     applied_with = "combine"
@@ -99,7 +107,13 @@ class PaceBySteps(Operator):
 
 
 class StandardizeFields(Operator):
-    """Scales columns to mean 0 and deviation 1, for each policy apart."""
+    """An operator that standardizes columns, for each policy apart. Apply it with `for_each`.
+
+    It takes a batch, and gives one in which those columns have mean 0 and standard deviation 1.
+
+    Args:
+        fields: The names of the columns, such as `["advantages"]`.
+    """
 
     applied_with = "for_each"
 
@@ -140,7 +154,14 @@ class StandardizeFields(Operator):
 
 
 class SelectExperiences(Operator):
-    """Keeps the part of a batch that belongs to `policy_ids`. A single-agent batch passes."""
+    """An operator that keeps some policies' rows. Apply it with `for_each`.
+
+    It takes a `MultiAgentBatch`, and gives one with only those policies. A `SampleBatch` passes
+    unchanged.
+
+    Args:
+        policy_ids: The policies to keep.
+    """
 
     applied_with = "for_each"
 
@@ -164,7 +185,14 @@ class SelectExperiences(Operator):
 
 
 class SelectColumns(Operator):
-    """Keeps only `columns`, so that batches from different sources can be joined."""
+    """An operator that keeps some columns. Apply it with `for_each`.
+
+    It takes a batch, and gives one with only those columns, so that batches from different sources
+    can be joined.
+
+    Args:
+        columns: The names of the columns to keep.
+    """
 
     applied_with = "for_each"
 

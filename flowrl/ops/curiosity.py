@@ -27,11 +27,25 @@ _SAVED = ("target", "predictor", "update", "filter", "returns")
 
 
 class RND(PerPolicyOperator):
-    """Pays for novelty: the error of a network that learns to predict a fixed, random one.
+    """Random network distillation: an exploration bonus. Apply it with `for_each`.
 
-    The bonus is `coeff` times that error on `new_obs`, over the running standard deviation of its
-    returns under `gamma`. It is added to the column `column`, which is made if it is new. Then the
-    predictor makes `num_sgd_iter` passes over the batch. `model` holds the networks' settings.
+    It takes a batch, and gives it with a bonus for novel observations. A predictor network learns
+    the output of a fixed, random one. The bonus is its squared error on `new_obs`, over the running
+    standard deviation of the errors' discounted sums. Observations other than images are first
+    standardized, and clipped to ±5. The mean bonus is the custom metric `rnd_bonus`, and reported
+    returns stay the env's own.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policy.
+        coeff: The scale of the bonus.
+        column: The column that the bonus is added to, which is made if it is new.
+        policy_id: The policy whose rows get the bonus. It is needed if several train.
+        gamma: The discount factor in the sums of errors.
+        lr: The predictor's learning rate, for Adam.
+        num_sgd_iter: The predictor's epochs over each batch, after its bonus is computed.
+        sgd_minibatch_size: The most rows in the predictor's minibatch; 0 is the whole batch.
+        model: Model settings for both networks, which by default have two ReLU layers of 64 units.
+            They cannot be recurrent.
     """
 
     driver_only = True

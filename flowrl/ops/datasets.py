@@ -42,12 +42,18 @@ def ReadDataset(
     columns: Sequence[str] | None = None,
     max_bytes: int = DEFAULT_MEMORY,
 ) -> LocalIterator[SampleBatch]:
-    """Shuffled minibatches for the learner's policy, for ever. Each epoch has every row once.
+    """An endless stream of shuffled minibatches from a dataset. Each epoch has every row once.
 
-    `input` is a folder, file or glob of recorded batches, or "minari:DATASET_ID". All of it is
-    checked before the first minibatch. That has the `columns` named, or else those that the policy
-    reads; an actor-critic's `value_targets` are discounted returns. Data of more than `max_bytes`
-    is streamed through a window of that size.
+    All the data is checked before the first minibatch. An actor-critic's `value_targets` are
+    discounted returns, bootstrapped from its value where an episode's record stops early.
+
+    Args:
+        learner: A `Learner` or `WorkerSet` with one policy to train, which is not recurrent.
+        input: A folder, file or glob of recorded batches, or `"minari:DATASET_ID"`.
+        batch_size: The rows in a minibatch.
+        columns: The columns of a minibatch; by default, those that the policy reads.
+        max_bytes: The most data to hold, and never over a third of the machine's memory. A larger
+            dataset is streamed through a window of that size.
     """
     return LocalIterator(DatasetReader(learner, input, batch_size, columns, max_bytes))
 
@@ -183,10 +189,16 @@ class DatasetReader(Node):
 
 
 class WriteMinari(WorkersOperator):
-    """Adds the episodes in its batches to a Minari dataset as they end, and passes the batches on.
+    """An operator that records episodes in a Minari dataset. Apply it with `for_each`.
 
-    It makes the dataset if there is none, and overwrites nothing. Each agent of the policy has
-    episodes of its own.
+    It takes batches of single steps in order, writes each episode as it ends, and passes the
+    batches on. Each agent of the policy has episodes of its own. A run that resumes from an earlier
+    checkpoint writes the episodes since then again.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policy.
+        dataset_id: The dataset's id. It is made if it is new, and nothing in it is overwritten.
+        policy_id: The policy whose episodes are written. It is needed if there are several.
     """
 
     driver_only = True

@@ -45,7 +45,15 @@ class Gradients(dict[str, Any]):
 
 
 class ComputeGradients(WorkersOperator):
-    """Gives `(gradients, count)` for a batch, and changes no weights."""
+    """An operator that computes gradients, and changes no weights. Apply it with `for_each`.
+
+    It takes a batch, and gives `(gradients, count)`: a flat gradient for each policy id, and the
+    batch's env steps. It can run on the workers. Its time goes to the timer `compute_grads`.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
+    """
 
     def __call__(self, batch: Batch) -> tuple[Gradients, int]:
         batch, gradients = require_batch(batch), Gradients()
@@ -60,8 +68,13 @@ class ComputeGradients(WorkersOperator):
 
 
 def AsyncGradients(workers: "WorkerSet", min_batch_size: int = 1) -> LocalIterator[Any]:
-    """`(gradients, count)` as the workers compute them, each from at least `min_batch_size` of its
-    own steps and with its own weights.
+    """A stream of `(gradients, count)`, as the workers compute them.
+
+    Each worker computes them from its own samples, with its own weights.
+
+    Args:
+        workers: The `WorkerSet` that samples.
+        min_batch_size: The fewest env steps behind each gradient.
     """
     require_workers(workers, "AsyncGradients")
     steps: list[RemoteStep] = [("for_each", (ComputeGradients(workers),))]
@@ -85,7 +98,10 @@ class _AsyncGradients(GatherAsync):
 
 
 class AverageGradients(Operator):
-    """From a list of `(gradients, count)` to their count-weighted mean and total count."""
+    """An operator that averages gradients. Apply it with `for_each`, after `batch(n)`.
+
+    It takes a list of `(gradients, count)`, and gives their count-weighted mean and total count.
+    """
 
     applied_with = "for_each"
 
@@ -104,9 +120,15 @@ class AverageGradients(Operator):
 
 
 class ApplyGradients(WeightsOperator):
-    """Applies `(gradients, count)`, and gives `(count, info)`.
+    """An operator that takes an optimizer step by given gradients. Apply it with `for_each`.
 
-    All workers get the new weights; without `update_all`, only the one that sent the gradients.
+    It takes `(gradients, count)`, sends out the new weights, and gives `(count, info)`, with `info`
+    as from `TrainOneStep`. Its time goes to the timer `apply_grads`.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
+        update_all: Whether all workers get the weights, or only the one that sent the gradients.
     """
 
     def __init__(

@@ -26,10 +26,20 @@ _MOST_ROWS_HELD = 1000  # An episode that is longer is taken in parts.
 
 
 class StoreWithHindsight(StoreToReplay):
-    """`StoreToReplay`, which at an episode's end also stores `num_goals` copies of each row.
+    """`StoreToReplay` with hindsight experience replay (HER). Apply it with `for_each`.
 
-    A copy desires a goal that the episode achieved: at or after that row ("future"), at its end
-    ("final"), or at any time ("episode"). Its reward is the env's `compute_reward`.
+    It stores each batch and passes it on. At an episode's end it also stores copies of its rows,
+    relabelled with goals that the episode achieved and with rewards from the env's
+    `compute_reward`. They are counted in `num_steps_relabelled`. An episode of over 1,000 steps is
+    taken in parts.
+
+    Args:
+        workers: The `WorkerSet` of a single-agent goal env. Its policy cannot be recurrent.
+        strategy: Which achieved goal a copy gets: one at or after its row (`"future"`), the last
+            (`"final"`), or any (`"episode"`).
+        num_goals: The number of copies of each row.
+        local_buffer: A replay buffer in this process.
+        actors: In place of `local_buffer`, a list of `ReplayActor`, which are added to in turn.
     """
 
     def __init__(

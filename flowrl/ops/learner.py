@@ -25,12 +25,24 @@ _MAX_UNREAD_RESULTS = 8
 
 
 class LearnerThread(Resource):
-    """Trains on what is put in `inqueue`, and puts `(batch, info)` in `outqueue`.
+    """A thread that trains while the plan goes on sampling.
 
-    Feed it with `Enqueue(learner.inqueue)` and read it with `Dequeue(learner.outqueue)`, which
-    starts it, counts its steps, raises its exceptions, and ends it when the plan closes. It leaves
-    sending weights to `BroadcastWeights`. `inqueue` may be a `queue.Queue` or a `CircularBuffer`;
-    the other arguments are `TrainOneStep`'s.
+    It takes batches from `Enqueue(learner.inqueue)`, and gives `(batch, info)` to
+    `Dequeue(learner.outqueue)`. That `Dequeue` starts it, counts its steps and raises its
+    exceptions. It ends with the plan or the workers. It sends no weights: put `BroadcastWeights`
+    after the `Dequeue`.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        inqueue: A `queue.Queue`, by default of 4 batches, with which sampling waits for a slow
+            learner. Or a `CircularBuffer`, which drops and counts the oldest batch instead.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
+        num_sgd_iter: The epochs over each batch.
+        sgd_minibatch_size: The most rows in a minibatch; 0 is the whole batch.
+
+    Attributes:
+        inqueue: The queue of batches to train on.
+        outqueue: The queue of results.
     """
 
     kind = "thread"

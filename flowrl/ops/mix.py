@@ -13,10 +13,16 @@ from flowrl.flow.signals import Signal
 def Mix(
     streams: Sequence[LocalIterator[Any]], weights: Sequence[float], by: str = "steps"
 ) -> LocalIterator[Any]:
-    """The batches of `streams`, each holding its weight's share of the env steps, or of the items.
+    """A stream that mixes the batches of several streams at fixed shares.
 
     The stream that is furthest behind its share goes next, so the shares are right to within one
-    batch. It waits for that stream if it must, and ends when that stream does.
+    batch, whatever the batch sizes. It waits for that stream if it must, and ends when that stream
+    does.
+
+    Args:
+        streams: The streams to mix.
+        weights: Their relative shares. A stream of weight 0 is never pulled.
+        by: Whether the shares are of env `"steps"` or of `"items"`.
     """
     nodes = nodes_of(streams, "Mix")
     if by not in ("steps", "items"):

@@ -12,7 +12,14 @@ from flowrl.flow.operator import Operator
 
 
 class WriteBatches(Operator):
-    """Writes each batch to a numbered file in `directory`, and passes it on. Overwrites nothing."""
+    """An operator that records batches. Apply it with `for_each`.
+
+    It writes each batch to a new numbered file, as `write_batch` does, and passes it on.
+
+    Args:
+        directory: The folder, which is made if need be. Nothing in it is overwritten.
+        format: `"safetensors"` or `"npz"`.
+    """
 
     applied_with = "for_each"
 
@@ -40,6 +47,11 @@ class WriteBatches(Operator):
 
 
 def ReadBatches(path: str | os.PathLike[str], repeat: bool = False) -> LocalIterator[Batch]:
-    """The recorded batches in a file, a folder or a glob, in name order, read one at a time."""
+    """A stream of recorded batches, read one at a time in the order of their file names.
+
+    Args:
+        path: A `.safetensors` or `.npz` file, a folder of them, or a glob.
+        repeat: Whether to go through the files for ever.
+    """
     files = [str(file) for file in recording_files(path)]
     return LocalIterator(files, repeat).for_each(read_batch).named("ReadBatches")

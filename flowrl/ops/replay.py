@@ -20,7 +20,14 @@ _PRIORITIES = "priorities"  # The label of the edge along which they go back to 
 
 
 class StoreToReplay(Operator):
-    """Adds each batch to `local_buffer`, or to each of `actors` in turn, and passes it on."""
+    """An operator that fills a replay buffer. Apply it with `for_each`.
+
+    It adds each batch to the buffer, and passes it on.
+
+    Args:
+        local_buffer: A replay buffer in this process.
+        actors: In place of `local_buffer`, a list of `ReplayActor`, which are added to in turn.
+    """
 
     applied_with = "for_each"
     driver_only = True
@@ -47,14 +54,20 @@ class StoreToReplay(Operator):
 
 
 StoreToReplayBuffer = StoreToReplay
+"""RLlib's name for `StoreToReplay`."""
 
 
 def Replay(
     *, local_buffer: Any = None, actors: Sequence[ReplayActor] | None = None, num_async: int = 4
 ) -> LocalIterator[Batch]:
-    """Batches drawn from `local_buffer`, or from `actors` with `num_async` in flight from each.
+    """An endless stream of batches drawn from a replay buffer.
 
     While the buffers warm up, its branch gives up its turn.
+
+    Args:
+        local_buffer: A replay buffer in this process.
+        actors: In place of `local_buffer`, a list of `ReplayActor`, which are drawn from in turn.
+        num_async: The requests in flight to each actor.
     """
     buffers = _buffers(local_buffer, actors, "Replay")
     num_async = require_count("num_async", num_async)
@@ -139,11 +152,15 @@ class _ActorReplay(_LocalReplay):
 
 
 class UpdatePriorities(Operator):
-    """Takes `TrainOneStep`'s `(batch, info)`, and sends each row's TD error back to the buffer that
-    it was drawn from.
+    """An operator that updates the priorities of replayed rows. Apply it with `for_each`.
 
-    Naming that `buffer`, or a list of actors, puts the loop in the picture. A single one also gets
-    the errors of batches that no longer know where they were drawn, such as ones built anew.
+    It takes training's `(batch, info)`, sends each row's TD error to the buffer that the batch was
+    drawn from, and passes the pair on. The loss must return `td_error` among its statistics.
+
+    Args:
+        buffer: That buffer, or a list of actors. Naming it puts the loop in the diagram. A single
+            buffer also gets the errors of batches that no longer know their `source`.
+        local_buffer: Another name for `buffer`.
     """
 
     applied_with = "for_each"
@@ -176,8 +193,14 @@ class UpdatePriorities(Operator):
 
 
 class MixInReplay(Operator):
-    """Gives each new batch, and with it `replay_proportion` earlier ones on average, drawn from
-    the last `num_slots`. Use it with `combine`, or with `for_each` and then `flatten`.
+    """An operator that mixes earlier batches in among new ones.
+
+    It takes a batch, and gives a list of that batch and any replayed ones. Apply it with `combine`,
+    or with `for_each` and then `flatten`.
+
+    Args:
+        num_slots: How many of the newest batches are kept to draw from.
+        replay_proportion: The mean number of replayed batches for each new one; 0 is no replay.
     """
 
     def __init__(self, num_slots: int, replay_proportion: float) -> None:

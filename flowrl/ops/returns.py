@@ -20,12 +20,22 @@ _FROM_LAST_ROW = (SampleBatch.TERMINATEDS, SampleBatch.TRUNCATEDS)
 
 
 class ComputeAdvantages(PerPolicyOperator):
-    """Adds `advantages`, `value_targets` and `vf_preds`, from the rewards as they now are.
+    """An operator for generalized advantage estimation (GAE). Apply it with `for_each`.
 
-    `rewards` names another column, or one value head of several. `values` names a column to use
-    in place of the policy's values; the results then go to `NAME_advantages` and so on, unless the
-    rewards' name is "rewards". `gamma` and `lambda_` replace the policy's. Without `episodic`,
-    returns run on from one episode into the next.
+    It takes a batch whose rows are in order, and gives it with `advantages`, `value_targets` and
+    `vf_preds`. Put reward shaping before it: rewards that change afterwards are a `PlanError`. A
+    policy that finds no advantages in a batch computes them itself.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
+        rewards: Another column of rewards, or the name of one value head of several.
+        values: A column to use in place of the policy's values. The value after a cut comes from
+            the column `new_VALUES`, or else from the model's `act`. With other `rewards`, the
+            results are then named `REWARDS_advantages` and so on.
+        gamma: A discount factor in place of the policy's.
+        lambda_: GAE's λ in place of the policy's.
+        episodic: Whether returns stop at an episode's end, or run on into the next episode.
     """
 
     def __init__(
@@ -109,9 +119,16 @@ def _column_after(policy: Any, rows: SampleBatch, name: str) -> np.ndarray:
 
 
 class ComputeNStepReturns(PerPolicyOperator):
-    """Makes each row span the policy's `n_step` steps, or as many as its fragment has left.
+    """An operator that makes n-step transitions. Apply it with `for_each`.
 
-    `rewards` become their discounted sum, and `discounts` says what `new_obs` is then worth.
+    It takes a batch, and gives one in which each row spans the policy's `n_step` steps, or as many
+    as its trajectory has left in the batch. `rewards` become their discounted sum, `new_obs` is
+    that of the last step, and the new column `discounts` is the factor of its value. With an
+    `n_step` of 1, the batch passes unchanged.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
     """
 
     def _change(self, policy_id: str, rows: SampleBatch) -> SampleBatch:
@@ -129,7 +146,14 @@ class ComputeNStepReturns(PerPolicyOperator):
 
 
 class ComputePriorities(PerPolicyOperator):
-    """Adds `priorities`, each row's |TD error|, for a prioritized buffer to start from."""
+    """An operator that gives rows their first replay priority. Apply it with `for_each`.
+
+    It takes a batch, and gives it with `priorities`: each row's absolute TD error.
+
+    Args:
+        workers: A `WorkerSet` of Q-learning policies.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
+    """
 
     def __init__(self, workers: "WorkerSet", policies: Sequence[str] | None = None) -> None:
         super().__init__(require_workers(workers, "ComputePriorities"), policies)
@@ -146,9 +170,15 @@ class ComputePriorities(PerPolicyOperator):
 
 
 class ScaleRewards(PerPolicyOperator):
-    """Divides rewards by the running std of the discounted return, and clips them to ±10.
+    """An operator that normalizes rewards. Apply it with `for_each`.
 
-    Values then stay near 1 whatever the env pays. Reported episode returns are not affected.
+    It takes a batch, and gives one whose rewards are divided by the running standard deviation of
+    the discounted return, and clipped to ±10. Values then stay near 1 whatever the env pays.
+    Reported episode returns are not affected.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
     """
 
     _OPEN_RETURNS_KEPT = 100_000  # Episodes lost with their worker never say that they ended.

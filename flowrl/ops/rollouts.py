@@ -24,11 +24,17 @@ def ParallelRollouts(
 @overload
 def ParallelRollouts(workers: "WorkerSet", *, mode: Literal["raw"]) -> ParallelIterator[Batch]: ...
 def ParallelRollouts(workers: "WorkerSet", *, mode: str = "bulk_sync", num_async: int = 1) -> Any:
-    """A stream of experience.
+    """A stream of the experience that the workers sample.
 
-    `"bulk_sync"` gives one batch joined from all workers, sampled with the newest weights.
-    `"async"` gives one worker's fragment as it comes, with `num_async` in flight from each.
-    `"raw"` gives a `ParallelIterator`, whose steps run on the workers.
+    With no remote workers, the local one samples. Steps are counted as they are delivered, in
+    `num_steps_sampled` and `num_agent_steps_sampled`.
+
+    Args:
+        workers: The `WorkerSet` that samples.
+        mode: `"bulk_sync"` gives one batch joined from all workers, sampled with the newest
+            weights. `"async"` gives each worker's fragments as they come. `"raw"` gives a
+            `ParallelIterator` of fragments, whose steps run on the workers.
+        num_async: In `"async"` mode, the requests in flight to each worker.
     """
     require_workers(workers, "ParallelRollouts")
     if mode not in _MODES:
@@ -44,7 +50,12 @@ def ParallelRollouts(workers: "WorkerSet", *, mode: str = "bulk_sync", num_async
 
 
 def synchronous_parallel_sample(workers: "WorkerSet", concat: bool = True) -> Any:
-    """One fragment from each worker, joined or as a list: `ParallelRollouts` for a plain loop."""
+    """Sample one fragment from each worker: `ParallelRollouts` for a plain loop.
+
+    Args:
+        workers: The `WorkerSet` that samples.
+        concat: Whether to return one joined batch, or the list of fragments.
+    """
     shards = require_workers(workers, "synchronous_parallel_sample").open_shards()
     calls = [shard.submit(_sample) for shard in shards]
     fragments = [call.result() for call in calls]

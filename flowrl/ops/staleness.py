@@ -11,9 +11,15 @@ if TYPE_CHECKING:
 
 
 class DropStale(WeightsOperator):
-    """Drops a batch if its policy has trained more than `max_lag` times since any row was sampled.
+    """An operator that bounds the policy lag. Apply it with `filter`.
 
-    It counts `num_batches_dropped_stale` and `num_steps_dropped_stale`.
+    It takes batches that have `weights_version`, and lets through those that are fresh enough. It
+    counts the rest in `num_batches_dropped_stale` and `num_steps_dropped_stale`, and sends the
+    workers the current weights.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        max_lag: The most times that a policy may have trained since any of its rows was sampled.
     """
 
     applied_with = "filter"

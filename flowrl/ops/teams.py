@@ -25,12 +25,19 @@ _ADDED = ("alive", "new_alive", "starts")
 
 
 class JoinAgents(Operator):
-    """Gives joint batches: a row for each env step, in which an agent's columns are
-    [steps, agents, ...], in the order of `possible_agents` and with zeros for the absent.
+    """An operator that makes a team's joint batches. Apply it with `combine`.
+
+    It takes batches with a row for each agent, and gives ones with a row for each env step. An
+    agent's columns there are `[steps, agents, ...]`, in the order of `possible_agents` and with
+    zeros for the absent. Steps wait here until all their rows have come.
 
     `alive` says who acted, `new_alive` whose `new_obs` has a value, and `starts` who began a
     trajectory. `rewards` is the sum of all that the step paid, and `terminateds` or `truncateds`
-    holds once no agent is left. Steps wait here until all their rows have come.
+    holds once no agent is left.
+
+    Args:
+        workers: The `WorkerSet` of a parallel PettingZoo env, with one shared policy and
+            `env_state`.
     """
 
     applied_with = "combine"

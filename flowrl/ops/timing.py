@@ -27,7 +27,13 @@ class _StepGate(Gate):
 
 
 class WaitUntilTimestepsElapsed(_StepGate):
-    """Rejects everything until the plan has sampled `target_num_timesteps` steps."""
+    """An operator that drops items until enough steps are sampled. Apply it with `filter`.
+
+    From then on it lets every item through. While it is shut, its branch gives up its turn.
+
+    Args:
+        target_num_timesteps: The env steps that the plan must have sampled.
+    """
 
     def __init__(self, target_num_timesteps: int) -> None:
         self.target_num_timesteps = require_count("The number of steps", target_num_timesteps, 0)
@@ -38,7 +44,13 @@ class WaitUntilTimestepsElapsed(_StepGate):
 
 
 class OncePerTimestepsElapsed(_StepGate):
-    """Lets an item through each time `delay_steps` more steps have been sampled."""
+    """An operator that lets one item through every so many steps. Apply it with `filter`.
+
+    It drops the other items. While it is shut, its branch gives up its turn.
+
+    Args:
+        delay_steps: The env steps that the plan must sample before each item.
+    """
 
     def __init__(self, delay_steps: int) -> None:
         self.delay_steps = require_count("delay_steps", delay_steps, minimum=0)
@@ -61,7 +73,15 @@ class OncePerTimestepsElapsed(_StepGate):
 
 
 class OncePerTimeInterval(Operator):
-    """Lets the first item through, and then one each time `delay` seconds have passed."""
+    """An operator that lets one item through every so many seconds. Apply it with `filter`.
+
+    The first item passes. The plan goes on pulling and dropping items in between, and does not
+    sleep.
+
+    Args:
+        delay: The fewest seconds between two items.
+        clock: The function that gives the time in seconds.
+    """
 
     applied_with = "filter"
 

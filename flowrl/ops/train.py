@@ -24,13 +24,21 @@ Infos = dict[str, dict[str, Any]]  # By policy id.
 
 
 class TrainOneStep(WeightsOperator):
-    """Trains on a batch, and gives `(batch, info)`. The next rollout uses the new weights.
+    """An operator that trains on a batch. Apply it with `for_each`.
 
-    It makes `num_sgd_iter` passes, each in shuffled minibatches of at most `sgd_minibatch_size`
-    rows, or whole if that is 0. Statistics are in `info[policy_id]["learner_stats"]`. With
-    `updates`, it runs only the policies' updates of those names.
+    It takes a batch, trains, sends the workers the new weights, and gives `(batch, info)`.
+    Statistics are in `info[policy_id]["learner_stats"]`. However many epochs it makes, a batch
+    counts once in `num_steps_trained` and `num_agent_steps_trained`. Its time goes to the timer
+    `learn`.
 
     For workers with `num_learners` above 1 it is a `MultiGPUTrainOneStep`, so no plan need change.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
+        num_sgd_iter: The epochs over each batch.
+        sgd_minibatch_size: The most rows in a shuffled minibatch; 0 is the whole batch.
+        updates: The names of the policies' updates to run; by default, all.
     """
 
     def __new__(cls, workers: Any = None, *args: Any, **kwargs: Any) -> "TrainOneStep":
@@ -79,15 +87,34 @@ class TrainOneStep(WeightsOperator):
 def train_one_step(
     workers: "PolicyHolder", batch: Batch, num_sgd_iter: int = 1, sgd_minibatch_size: int = 0
 ) -> Infos:
-    """`TrainOneStep` for a plain loop. Gives its `info`."""
+    """Train on one batch: `TrainOneStep` for a plain loop.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        batch: The batch to train on.
+        num_sgd_iter: The epochs over the batch.
+        sgd_minibatch_size: The most rows in a shuffled minibatch; 0 is the whole batch.
+
+    Returns:
+        A dict by policy id, with each policy's statistics under `"learner_stats"`.
+    """
     return TrainOneStep(workers, None, num_sgd_iter, sgd_minibatch_size)(batch)[1]
 
 
 class MultiGPUTrainOneStep(TrainOneStep):
-    """`TrainOneStep`, with every minibatch split among `num_learners` processes, one GPU each or
-    all on CPUs. The update is the one that a single learner would make, and is counted as such.
+    """`TrainOneStep` with data-parallel learner processes. Apply it with `for_each`.
 
-    The learners belong to the workers: they start on first use, and end with `workers.stop()`.
+    It takes a batch, and gives `(batch, info)`. Every minibatch is split among the learners, which
+    have one GPU each or are all on CPUs. The update is the one that a single learner would make,
+    and is counted as such. The learners start on first use, and end with `workers.stop()`.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
+        num_sgd_iter: The epochs over each batch.
+        sgd_minibatch_size: The most rows in a minibatch, before it is split; 0 is the whole batch.
+        num_learners: The number of learners; by default, the workers' setting of that name.
+        updates: The names of the policies' updates to run; by default, all.
     """
 
     def __init__(
@@ -128,16 +155,36 @@ def multi_gpu_train_one_step(
     *,
     num_learners: int | None = None,
 ) -> Infos:
-    """`MultiGPUTrainOneStep` for a plain loop. Gives its `info`."""
+    """Train on one batch with several learners: `MultiGPUTrainOneStep` for a plain loop.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        batch: The batch to train on.
+        num_sgd_iter: The epochs over the batch.
+        sgd_minibatch_size: The most rows in a minibatch, before it is split; 0 is the whole batch.
+        num_learners: The number of learners; by default, the workers' setting of that name.
+
+    Returns:
+        A dict by policy id, with each policy's statistics under `"learner_stats"`.
+    """
     sizes = (num_sgd_iter, sgd_minibatch_size)
     return MultiGPUTrainOneStep(workers, None, *sizes, num_learners=num_learners)(batch)[1]
 
 
 class UpdateTargetNetwork(WorkersOperator):
-    """Refreshes target networks every `target_update_freq` steps, and passes its item on.
+    """An operator that updates target networks every so many steps. Apply it with `for_each`.
 
-    The steps are those that the plan has sampled, or with `by_steps_trained` or a `Learner`
-    trained on. With `per_policy`, each policy counts its own rows in the `(batch, info)` that pass.
+    It takes any item, and passes it on. It keeps the counters `num_target_updates` and
+    `last_target_update_ts`.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` that has the policies.
+        target_update_freq: The steps between two updates; 0 updates after every item.
+        by_steps_trained: Whether those are steps trained on, rather than sampled. With a `Learner`
+            they always are.
+        policies: The ids of the policies; by default, the workers' `policies_to_train`.
+        per_policy: Whether each policy counts the rows that it has trained on itself. The items
+            must then be training's `(batch, info)`.
     """
 
     driver_only = True
@@ -217,7 +264,14 @@ class UpdateTargetNetwork(WorkersOperator):
 
 
 class BroadcastWeights(WeightsOperator):
-    """Sends all workers the current weights after every `interval` items, and passes them on."""
+    """An operator that sends all workers the current weights. Apply it with `for_each`.
+
+    It takes any item, and passes it on. It keeps the counter `num_weight_broadcasts`.
+
+    Args:
+        workers: The `WorkerSet` to send them to.
+        interval: The items between two broadcasts.
+    """
 
     def __init__(self, workers: "PolicyHolder", interval: int = 1) -> None:
         super().__init__(workers)
@@ -239,8 +293,14 @@ class BroadcastWeights(WeightsOperator):
 
 
 class RefreshWorkerWeights(WeightsOperator):
-    """Takes `(worker, batch)` and gives the batch. Each worker gets the current weights once it
-    has delivered `max_steps` steps with its last ones.
+    """An operator that sends each worker the weights when it is due. Apply it with `for_each`.
+
+    It takes `(worker, batch)` from `zip_with_source_actor()`, and gives the batch. It keeps the
+    counter `num_weight_syncs`.
+
+    Args:
+        workers: The `WorkerSet` that samples.
+        max_steps: The env steps that a worker delivers before it is sent the weights again.
     """
 
     def __init__(self, workers: "PolicyHolder", max_steps: int) -> None:

@@ -27,12 +27,17 @@ _INDEXES_PER_LIFE = 1 << 44
 
 
 class ReplayActor(Resource):
-    """The handle of a `MultiAgentReplayBuffer`, with the same arguments, that lives in an actor.
+    """A `MultiAgentReplayBuffer` in a process of its own, from first use until `stop()`.
 
-    The actor starts on first use and serves calls in order. `add` and `update_priorities` wait only
-    when it is several calls behind, so their errors are raised by a later call. An actor that dies
-    is replaced by an empty one, with a warning, unless it keeps dying before it gives a batch. An
-    empty handle is falsy: compare it with None.
+    The actor serves calls in order. `add` and `update_priorities` wait only when it is several
+    calls behind, so their errors are raised by a later call. An actor that dies is replaced by an
+    empty one, with a warning, unless it keeps dying before it gives a batch. An empty one is falsy:
+    compare it with `None`.
+
+    Args:
+        *args: The arguments of `ReplayBuffer`.
+        backend: Where it runs: `"multiprocess"`, `"ray"`, or `"inline"` for this process.
+        **settings: The keywords of `MultiAgentReplayBuffer`.
     """
 
     kind = "buffer"
@@ -70,6 +75,11 @@ class ReplayActor(Resource):
         return self._ask(len)
 
     def add(self, batch: Batch) -> None:
+        """Send a batch to the buffer.
+
+        Args:
+            batch: A `SampleBatch` or a `MultiAgentBatch`.
+        """
         batch = require_batch(batch)
         self._write(MultiAgentReplayBuffer.add, batch)
         self.num_added += batch.count
@@ -77,6 +87,7 @@ class ReplayActor(Resource):
             self._sizes[policy_id] = min(self._sizes.get(policy_id, 0) + rows.count, self.capacity)
 
     def replay(self) -> Batch | None:
+        """Draw a batch and wait for it. It is `None` during warm-up, or if the actor dies first."""
         batch = self.request().result()
         self._settle_writes()
         return batch
@@ -92,6 +103,14 @@ class ReplayActor(Resource):
         td_errors: np.ndarray | None = None,
         policy_id: str = DEFAULT_POLICY_ID,
     ) -> None:
+        """Send new priorities. Those for rows of an actor that has since died are ignored.
+
+        Args:
+            indexes: A replayed batch's `batch_indexes`, or for several policies at once
+                `{policy_id: (indexes, td_errors)}`.
+            td_errors: The TD error of each of those rows.
+            policy_id: The policy whose rows they are.
+        """
         updates = priority_updates(indexes, td_errors, policy_id)
         if self.prioritized:
             self._settle_writes(leave=_MAX_UNANSWERED_WRITES - 1)  # It may reveal a death.

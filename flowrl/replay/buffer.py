@@ -18,24 +18,36 @@ PriorityUpdates = Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 
 class ReplayBuffer(Buffer):
-    """Keeps exactly the newest `capacity` steps, and draws `replay_batch_size` with replacement.
+    """A replay buffer of one policy's newest transitions, uniform or prioritized.
 
     Every batch added must have the first one's columns; one of integers turns to floats when
-    fractions come. Frames of uint8 images are stored once.
+    fractions come. Frames of uint8 images are stored once. `len` counts rows, so an empty buffer is
+    falsy. It is not safe for several threads.
 
-    With `prioritized_replay_alpha` above 0, a row is drawn in proportion to (|TD error| + eps)^α,
-    and a batch has importance `"weights"`, the largest of them 1. A new row gets the highest
-    priority so far, unless its batch has TD errors in a `"priorities"` column.
-    `prioritized_replay_beta`, the weights' exponent, may be a schedule `[[steps, value], ...]`. It
-    goes by the steps that the plan has sampled, or outside a plan by those added.
+    A prioritized buffer draws a row in proportion to (|TD error| + ε)^α, and a batch has importance
+    `weights`, the largest of them 1. A new row gets the highest priority so far, unless its batch
+    has TD errors in a `priorities` column.
 
     With a `replay_sequence_length` L above 1, a batch is `replay_batch_size // L` sequences, at
     least one, of `replay_burn_in` + L rows each. The drawn row is the first after the burn-in; the
     rest are its neighbours in its episode, or repeats of the nearest one where they run out.
-    Burn-in and repeats have `"weights"` 0 and `"batch_indexes"` −1. `"resets"` is True up to and
+    Burn-in and repeats have `weights` 0 and `batch_indexes` −1. `resets` is True up to and
     including each sequence's first real row.
 
-    It is not safe for several threads.
+    Args:
+        capacity: The most rows that it holds.
+        learning_starts: The env steps that must be added before it gives a batch.
+        replay_batch_size: The rows in a batch, which are drawn with replacement.
+        prioritized_replay_alpha: The exponent α of the priorities; 0 is uniform replay.
+        prioritized_replay_beta: The exponent β of the importance weights, or a schedule
+            `[[steps, value], ...]`. That goes by the steps that the plan has sampled, or outside a
+            plan by those added.
+        prioritized_replay_eps: The ε that is added to each absolute TD error.
+        seed: The seed of its draws. By default it comes from the plan that uses it.
+        replay_sequence_length: The steps that are trained on in each replayed sequence.
+        replay_burn_in: The steps before those, which only warm up the recurrent state.
+        store_in_checkpoints: Whether a checkpoint holds the rows. If not, it warms up again after a
+            restore.
     """
 
     num_shards = 1
@@ -88,7 +100,11 @@ class ReplayBuffer(Buffer):
         return self._beta(num_added * self.num_shards if steps_sampled is None else steps_sampled)
 
     def add(self, batch: Batch) -> None:
-        """Copy a batch in, in place of the oldest rows."""
+        """Copy a batch in. Once the buffer is full, it replaces the oldest rows.
+
+        Args:
+            batch: A `SampleBatch`.
+        """
         batch = require_batch(batch)
         if not isinstance(batch, SampleBatch):
             raise DataError("A ReplayBuffer holds one policy's rows: use a MultiAgentReplayBuffer.")
@@ -97,7 +113,7 @@ class ReplayBuffer(Buffer):
             self.num_added += batch.count
 
     def replay(self) -> Batch | None:
-        """A batch of its own, or None until `learning_starts` steps were added."""
+        """Draw a batch in new arrays, or give `None` until `learning_starts` steps were added."""
         if self.num_added < self.learning_starts or not self._tables:
             return None
         batch = self._tables[DEFAULT_POLICY_ID].draw(self._rng, self.beta)
@@ -110,9 +126,13 @@ class ReplayBuffer(Buffer):
         td_errors: np.ndarray | None = None,
         policy_id: str = DEFAULT_POLICY_ID,
     ) -> None:
-        """Set the priorities of the rows in a batch's `"batch_indexes"`, if they are still held.
+        """Set the priorities of replayed rows that are still held, as `UpdatePriorities` does.
 
-        Several policies' rows can be given at once, as `{policy_id: (indexes, td_errors)}`.
+        Args:
+            indexes: A replayed batch's `batch_indexes`, or for several policies at once
+                `{policy_id: (indexes, td_errors)}`.
+            td_errors: The TD error of each of those rows.
+            policy_id: The policy whose rows they are.
         """
         with uninterrupted():
             for name, update in priority_updates(indexes, td_errors, policy_id).items():

@@ -22,11 +22,17 @@ class _Slot:
 
 
 class CircularBuffer(Channel, Buffer):
-    """Holds the last `num_batches` batches, and hands each out up to `iterations_per_batch` times.
+    """A queue that keeps the newest batches, and hands each out several times, as in APPO.
 
-    Adding never waits: a learner that falls behind loses the oldest batches, and they are counted.
-    `len` is the number of uses left. An item that has no `env_steps()` counts as one step. Safe for
-    several threads.
+    It goes with `Enqueue`, `Dequeue` and `LearnerThread`. Adding never waits: a learner that falls
+    behind loses the oldest batches, and they are counted. `len` is the number of uses left. It is
+    safe for several threads.
+
+    Args:
+        num_batches: How many batches it keeps.
+        iterations_per_batch: The most times that each is handed out.
+        seed: The seed of its draws. By default it comes from the plan that uses it.
+        store_in_checkpoints: Whether a checkpoint holds the batches.
     """
 
     kind = "queue"
@@ -61,11 +67,22 @@ class CircularBuffer(Channel, Buffer):
             return len(self._slots) == self.num_batches
 
     def add(self, batch: Any) -> int:
-        """Add `batch`, and return the env steps of the one it evicts, if that had a use left."""
+        """Add a batch. Once the buffer is filled, it replaces the oldest.
+
+        Args:
+            batch: A batch. Any other item counts as one env step.
+
+        Returns:
+            The env steps of the batch that it replaced, if that had a use left, and otherwise 0.
+        """
         return self._add(batch)[0]
 
     def sample(self, timeout: float | None = None) -> Any:
-        """Spend a use, drawn uniformly. Sleeps while there is none, then raises `queue.Empty`."""
+        """Hand out a batch, drawn uniformly from the uses that are left.
+
+        Args:
+            timeout: The seconds to wait for one before it raises `queue.Empty`; `None` is for ever.
+        """
         started = time.perf_counter()
         with self._lock:
             uses = self._changed.wait_for(self.__len__, timeout)

@@ -9,12 +9,15 @@ from flowrl.runtime.interrupts import uninterrupted
 
 
 class MultiAgentReplayBuffer(ReplayBuffer):
-    """A `ReplayBuffer`, with the same arguments, that keeps `capacity` rows for each policy.
+    """A `ReplayBuffer` that keeps `capacity` rows for each policy.
 
-    It replays `replay_batch_size` rows of every policy: as a `MultiAgentBatch` once it was given
-    one, and until then as a `SampleBatch`. `learning_starts` counts env steps; `len` counts the
-    rows of all policies. As one of `num_shards` buffers, it takes that share of both `capacity`
-    and `learning_starts`.
+    `learning_starts` counts env steps, and `len` the rows of all policies.
+
+    Args:
+        *args: The arguments of `ReplayBuffer`.
+        num_shards: How many such buffers make up the whole. Each takes that share of `capacity` and
+            of `learning_starts`.
+        **settings: The keywords of `ReplayBuffer`.
     """
 
     def __init__(self, *args: Any, num_shards: int = 1, **settings: Any) -> None:
@@ -23,6 +26,11 @@ class MultiAgentReplayBuffer(ReplayBuffer):
         self._multi_agent = False
 
     def add(self, batch: Batch) -> None:
+        """Copy each policy's rows in.
+
+        Args:
+            batch: A `MultiAgentBatch`, or a `SampleBatch` for the default policy.
+        """
         batch = require_batch(batch)
         with uninterrupted():
             self._multi_agent |= isinstance(batch, MultiAgentBatch)
@@ -31,6 +39,10 @@ class MultiAgentReplayBuffer(ReplayBuffer):
             self.num_added += batch.count
 
     def replay(self) -> Batch | None:
+        """Draw `replay_batch_size` rows of every policy, or give `None` during warm-up.
+
+        The batch is a `MultiAgentBatch` once one was added, and until then a `SampleBatch`.
+        """
         if not (self._multi_agent and self.ready):
             return super().replay()
         beta = self.beta

@@ -8,9 +8,14 @@ from flowrl.replay.base import Buffer
 
 
 class SimpleReplayBuffer(Buffer):
-    """Keeps the newest `num_slots` batches, and replays one of them whole, with the same columns.
+    """A replay buffer of whole batches.
 
     Batches are copied on the way in and on the way out. `len` counts batches.
+
+    Args:
+        num_slots: How many of the newest batches it keeps.
+        seed: The seed of its draws. By default it comes from the plan that uses it.
+        store_in_checkpoints: Whether a checkpoint holds the batches.
     """
 
     def __init__(
@@ -24,6 +29,11 @@ class SimpleReplayBuffer(Buffer):
         return len(self._batches)
 
     def add(self, batch: Batch) -> None:
+        """Copy a batch in. Once the buffer is full, it replaces the oldest.
+
+        Args:
+            batch: A `SampleBatch` or a `MultiAgentBatch`.
+        """
         batch = require_batch(batch)
         self._batches.append(batch.copy())
         del self._batches[: -self.num_slots]

@@ -1,6 +1,9 @@
 """Actors on a Ray cluster that the user has started.
 
 Most of Ray's functions start a cluster when there is none, so each use here checks for one first.
+
+The actors of a lost node are replaced on the others. One that Ray sends to the lost node before it
+has noticed is replaced, and counted, again.
 """
 
 import atexit

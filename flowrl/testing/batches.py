@@ -13,10 +13,15 @@ Ending = Literal["terminated", "truncated"]
 def make_batch(
     count: int | None = None, *, ending: Ending | None = None, **columns: Any
 ) -> SampleBatch:
-    """A batch with every standard column, of `count` rows or as many as the given `columns` have.
+    """A `SampleBatch` with the columns of a transition, from the few that a test cares about.
 
     What is left out is as `ScriptedEnv` would give it: row i observes `[i]`, takes action 0 and
-    earns 1. `ending` ends the episode on the last row, and `eps_id` goes up after each end.
+    earns 1. `eps_id` goes up after each episode's end.
+
+    Args:
+        count: The number of rows; by default, as many as the given columns have.
+        ending: `"terminated"` or `"truncated"`, to end the episode on the last row.
+        **columns: The columns to set. Given `obs` alone, `new_obs` is each next row's.
     """
     given = SampleBatch(columns)
     if count is None and not columns:

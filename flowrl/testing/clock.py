@@ -4,7 +4,11 @@ from flowrl.errors import require_amount
 
 
 class ManualClock:
-    """Stands in for `time.monotonic`, as in `OncePerTimeInterval(5, clock=ManualClock())`."""
+    """A clock that moves only when told to, as in `OncePerTimeInterval(5, clock=ManualClock())`.
+
+    Args:
+        now: The first time that a call gives, in seconds.
+    """
 
     def __init__(self, now: float = 0.0) -> None:
         self.now = now
@@ -13,4 +17,9 @@ class ManualClock:
         return self.now
 
     def advance(self, seconds: float) -> None:
+        """Move the clock on.
+
+        Args:
+            seconds: How far.
+        """
         self.now += require_amount("seconds", seconds)

@@ -13,9 +13,16 @@ from flowrl.testing.batches import Ending, ending_flags
 
 
 class ScriptedEnv(gymnasium.Env[np.ndarray, Any]):
-    """Each episode pays `rewards`, one a step, and then has its `ending`.
+    """A Gymnasium env that pays fixed rewards, whatever the actions.
 
-    It observes `[steps taken]`, has two actions, and keeps those it was sent in `actions`.
+    It observes `[steps taken]`, has two actions, and has snapshots.
+
+    Args:
+        rewards: The reward of each step of an episode.
+        ending: Whether an episode is then `"terminated"` or `"truncated"`.
+
+    Attributes:
+        actions: All the actions that it was sent.
     """
 
     def __init__(self, rewards: Sequence[float] = (1, 1, 1), ending: Ending = "terminated") -> None:
@@ -50,9 +57,15 @@ class ScriptedEnv(gymnasium.Env[np.ndarray, Any]):
 
 
 class ScriptedMultiAgentEnv:
-    """A `ScriptedEnv` for each agent in `rewards`, behind PettingZoo's parallel API.
+    """A parallel PettingZoo env made of a `ScriptedEnv` for each agent.
 
-    An agent leaves when its rewards run out. `envs[agent].actions` are those that it was sent.
+    Args:
+        rewards: Each agent's rewards, by its id. It leaves when they run out. By default, `"a"`
+            earns 1 and `"b"` earns 2, for three steps.
+        ending: Whether an agent is then `"terminated"` or `"truncated"`.
+
+    Attributes:
+        envs: Each agent's `ScriptedEnv`, which has the `actions` that it was sent.
     """
 
     def __init__(

@@ -34,12 +34,19 @@ def run_operator(
     *,
     applied_with: str | None = None,
 ) -> tuple[list[Any], Metrics]:
-    """`(outputs, metrics)` of a seeded plan that applies `op` to `items`.
+    """Run one operator over some items, in a seeded plan.
 
-    `op` is applied by the stream method that it is meant for, so the outputs of a filter are the
-    items that it kept, and those of a `combine` operator are flattened. `applied_with` names the
-    method for a callable that does not say; by default it is `"for_each"`. `counters` are those
-    that the plan starts with, or a list with the values to set before each item.
+    Args:
+        op: The operator, or any function of an item.
+        items: Its inputs.
+        counters: The counters that the plan starts with, or a list of those to set before each
+            item.
+        applied_with: `"for_each"`, `"filter"` or `"combine"`. By default it is the method that the
+            operator is meant for, or else `"for_each"`.
+
+    Returns:
+        `(outputs, metrics)`. The outputs of a filter are the items that it kept, and those of a
+            `combine` operator are flattened.
     """
     plan = _plan(op, _Feed(list(items), counters), applied_with)
     return list(plan), plan.metrics
@@ -52,11 +59,18 @@ def check_restores(
     *,
     applied_with: str | None = None,
 ) -> None:
-    """Raise `AssertionError` unless a checkpoint taken at any position changes nothing.
+    """Check that an operator resumes exactly from a checkpoint, or raise `AssertionError`.
 
-    For every n, one `make_op()` takes the first n items and is saved, and another is restored and
+    For every n, one operator takes the first n items and is saved, and another is restored and
     takes the rest. Their outputs, counters, buffers and workers must be as in a run without a
-    break. `make_op` must make its buffers and workers anew too. The rest is as in `run_operator`.
+    break.
+
+    Args:
+        make_op: A function or class that makes the operator, with new buffers and workers each
+            time.
+        items: The operator's inputs.
+        counters: As in `run_operator`.
+        applied_with: As in `run_operator`.
     """
     if isinstance(make_op, Operator):
         raise ConfigError(

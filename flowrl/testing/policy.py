@@ -15,13 +15,23 @@ _COUNTS = ("num_updates", "steps_trained", "num_target_updates", "steps_since_ta
 
 
 class FakePolicy:
-    """Values every observation at `value`, and otherwise answers from the rewards alone.
+    """A policy for `FakeWorkers` that learns nothing, and records what it is asked to do.
 
     Its loss, and its one gradient, are the mean reward, and its TD errors are the rewards.
-    `on_learn(batch)` runs before each update, where a test can wait or raise.
 
-    It records `trained_on`, `gradients_applied`, `num_updates`, `steps_trained`,
-    `num_target_updates`, and the `timestep` that its schedules were moved to.
+    Args:
+        value: Its value of every observation.
+        gamma: Its discount factor.
+        n_step: The steps in its n-step returns.
+        on_learn: A function that gets each batch before the update, where a test can wait or raise.
+
+    Attributes:
+        trained_on: The batches that it was trained on.
+        gradients_applied: The gradients that it was given to apply.
+        num_updates: How many of those two there were.
+        steps_trained: The rows in them.
+        num_target_updates: How often its target network was updated.
+        timestep: The step that its schedules were moved to.
     """
 
     has_target = True

@@ -23,11 +23,17 @@ def check_policy(
     for_each: Callable[[SampleBatch], SampleBatch] | None = None,
     **settings: Any,
 ) -> None:
-    """Raise an `AssertionError` that names the fault, unless the policy trains every parameter,
-    acts alike on the driver and on a worker, has the same gradients on the fast path as in plain
-    torch, and resumes exactly.
+    """Check a policy class, or raise an `AssertionError` that names its fault.
 
-    `for_each` adds the columns that its plan would. `settings` are those of a `WorkerSet`.
+    The policy must train every parameter, act alike on the driver and on a worker, have the same
+    gradients on the fast path as in plain torch, and resume exactly.
+
+    Args:
+        policy_class: The subclass of `Policy`.
+        env: The env to sample from, in any form that a `WorkerSet` takes.
+        policy_config: The policy's settings.
+        for_each: A function from a batch to a batch, to add the columns that the plan would.
+        **settings: Settings of the `WorkerSet`, which by default has one worker and the seed 0.
     """
     from flowrl.ops.returns import ComputeNStepReturns  # These import torch.
     from flowrl.ops.teams import JoinAgents

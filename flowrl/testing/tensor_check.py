@@ -42,12 +42,22 @@ def check_tensor_env(
     steps: int = 2000,
     tolerance: float = 1e-4,
 ) -> None:
-    """Raise an `AssertionError` that names the first difference in spaces, first observations,
-    observations, rewards or episode ends. `env` is a `TensorEnv`, its class or its id.
+    """Check a `TensorEnv` against a Gymnasium env, or raise `AssertionError`.
 
-    The reference plays `steps` steps, by `policy(obs)` or at random, and `env` takes them all as
-    one batch. Each row starts from `state_of(reference)`, by default `reference.unwrapped.state`,
-    so rounding does not add up. A step must not draw random numbers.
+    The error names the first difference in spaces, time limit, the distribution of first
+    observations, or a step's results. The reference plays, and `env` takes all its steps as one
+    batch. Each row starts from the reference's state, so rounding errors do not add up. A step must
+    not draw random numbers.
+
+    Args:
+        env: The `TensorEnv`, its class or its id.
+        reference: The Gymnasium env that it should equal, or its id.
+        state_of: A function from the reference to a row of the state; by default,
+            `reference.unwrapped.state`.
+        policy: A function from an observation to an action; by default, actions are random. Give
+            one that reaches the goal, or that ending goes unchecked.
+        steps: The number of steps to compare.
+        tolerance: The relative and absolute tolerance of observations and rewards.
     """
     from flowrl.envs.tensor.group import TensorGroup  # It imports torch.
 

@@ -118,12 +118,18 @@ class FakeWorker(_PolicyHolder):
 
 
 class FakeWorkers(_PolicyHolder, ShardGroup):
-    """Stands in for a `WorkerSet` wherever an operator takes one.
+    """A stand-in for a `WorkerSet` that samples scripted fragments, and starts no process.
 
-    Each worker goes round and round the list `fragments`, or asks `fragments(worker)` for its
-    next; by default, an episode of 10 steps for each policy. The episodes in single-agent
-    fragments reach the results. `policies` are ids, or `FakePolicy` objects by id, or one such
-    object. `syncs` records each `sync_weights` as `(policy ids, worker indexes)`.
+    The episodes in single-agent fragments reach the results.
+
+    Args:
+        fragments: A list of batches that each worker goes round and round, or a function from a
+            worker to its next batch. By default, an episode of 10 steps for each policy.
+        num_workers: The number of fake remote workers.
+        policies: A list of ids, a dict from id to `FakePolicy`, or one `FakePolicy`.
+
+    Attributes:
+        syncs: Each `sync_weights` so far, as `(policy ids, worker indexes)`.
     """
 
     source_name = "sample"

@@ -1,4 +1,15 @@
-"""RLlib's settings whose meaning depends on other settings, or on the env."""
+"""RLlib's settings whose meaning depends on other settings, or on the env.
+
+- `horizon`, for a Gymnasium id, is `env_config.max_episode_steps`, unless the env's own limit is
+  shorter.
+- On Atari, `clip_rewards: true` or `false` is `reward_clipping` in `env_config`, and `model.dim` is
+  `img_height` and `img_width`. Elsewhere, a number is Gymnasium's `ClipReward` in `env_wrappers`.
+- `opt_type: rmsprop`, with `decay`, `momentum` and `epsilon`, is `optimizer` and
+  `optimizer_config`.
+- DQN's `hiddens` are further layers at the end of `model.fcnet_hiddens`.
+- An entropy learning rate of 0 under SAC's `optimization` is `fixed_alpha`.
+- TD3's Gaussian `exploration_config` is `exploration_noise` and `random_timesteps`.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping

@@ -10,26 +10,57 @@ from flowrl.errors import ConfigError
 
 
 class TensorEnv:
-    """An env as three pure functions of tensors, which have a row for each copy of the env.
+    """The base class of batched envs that are written as three pure functions of tensors.
 
-    A subclass sets the spaces of one env, and maybe `max_episode_steps`. flowrl seeds torch's
-    generator, resets the rows that have finished, truncates, and saves the state.
+    Each tensor has a row for each copy of the env. A subclass sets the spaces, and defines `reset`,
+    `observe` and `step`. flowrl seeds torch's default generator, resets the rows that have
+    finished, truncates, and saves the state. A wrong shape or a NaN is a `DataError` that names the
+    method.
+
+    Attributes:
+        observation_space: The observation space of one copy.
+        action_space: The action space of one copy.
     """
 
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     max_episode_steps: int | None = None
+    """The steps after which an episode is truncated; `None` is no limit."""
 
     def reset(self, rows: int) -> Tensor:
-        """The first state, [rows, ...], of so many episodes. It may draw from torch's generator."""
+        """The first state of new episodes. It may draw from torch's default generator.
+
+        Args:
+            rows: The number of episodes.
+
+        Returns:
+            One tensor `[rows, ...]`.
+        """
         raise ConfigError(f"{type(self).__name__} must define reset(rows), to give the state.")
 
     def observe(self, state: Tensor) -> Any:
-        """A tensor of observations, or for a Dict or Tuple space a dict or tuple of such."""
+        """The observations of a state.
+
+        Args:
+            state: The state, `[rows, ...]`.
+
+        Returns:
+            A tensor, or for a Dict or Tuple space a dict or tuple of them. It may hold an
+                `action_mask`.
+        """
         raise ConfigError(f"{type(self).__name__} must define observe(state).")
 
     def step(self, state: Tensor, actions: Any) -> tuple[Tensor, Tensor, Tensor]:
-        """The next state, and for each row its reward and whether it has terminated."""
+        """Take one step in every row.
+
+        Args:
+            state: The state, `[rows, ...]`.
+            actions: An action for each row.
+
+        Returns:
+            The next state, of the same shape and dtype; the rewards, `[rows]`; and `terminated`, as
+                bool `[rows]`.
+        """
         raise ConfigError(f"{type(self).__name__} must define step(state, actions).")
 
     def as_gymnasium(self) -> gymnasium.Env:
