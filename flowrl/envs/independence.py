@@ -1,4 +1,9 @@
-"""Keeping envs apart: distinct objects, each with its own copy of the config."""
+"""Keeping envs apart: distinct objects, each with its own copy of the config.
+
+Only read-only arrays, memory maps, a manager's proxies and what cannot be copied, such as a queue,
+are shared. A function that gives an env which is in use already earns a warning, and a copy is
+played.
+"""
 
 import copy
 import warnings

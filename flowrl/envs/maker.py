@@ -1,4 +1,8 @@
-"""From what a user passes as `env` to the groups of envs that workers step."""
+"""From what a user passes as `env` to the groups of envs that workers step.
+
+The driver makes one worker's envs to learn their spaces, and closes them if there are remote
+workers.
+"""
 
 import copy
 import math

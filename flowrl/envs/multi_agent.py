@@ -1,4 +1,9 @@
-"""PettingZoo's parallel and turn-based envs, behind one way of stepping."""
+"""PettingZoo's parallel and turn-based envs, behind one way of stepping.
+
+An env needs no `possible_agents`: the spaces are then those of its first agents. In a turn-based
+game, a row has the info that `last()` gives at the agent's next turn, or where that has no value,
+what the agent's own move put there.
+"""
 
 import copy
 from abc import ABC, abstractmethod

@@ -1,4 +1,8 @@
-"""OpenSpiel's games by name: as one searchable env for AlphaZero, and as agents for the rest."""
+"""OpenSpiel's games by name: as one searchable env for AlphaZero, and as agents for the rest.
+
+As agents, a game may have hidden information, simultaneous moves and more than two players. A
+player then sees its information state, where the game has one.
+"""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""A vector env that gives and takes torch tensors, as one that gives and takes arrays."""
+"""A vector env that gives and takes torch tensors, as one that gives and takes arrays.
+
+If its `reset` gives tensors, it gets its actions as tensors on their device. In same-step mode,
+`info["final_obs"]` is one tensor of all rows, or has an entry for each env.
+"""
 
 import sys
 from collections.abc import Callable, Mapping

@@ -1,4 +1,8 @@
-"""Steps that draw from a global generator, as `torch.randn` does: finding and serving them."""
+"""Steps that draw from a global generator, as `torch.randn` does: finding and serving them.
+
+A step whose code does not show that it draws is served once it is seen to, and is named in the
+warning at a save. Its first four calls are watched, or all of them if it uses torch.
+"""
 
 import contextlib
 import random

@@ -318,6 +318,19 @@ class LocalIterator(Generic[T]):
     def restore(self, directory: str | os.PathLike[str]) -> None:
         """Go on from a checkpoint, or raise `CheckpointError` and change nothing.
 
+        What a step holds, and how it is restored:
+
+        - Modules, optimizers, schedulers, tensors, arrays and random generators are written into,
+          so an optimizer keeps its parameters.
+        - An object with `state_dict()` and `load_state_dict(state)` goes through those.
+        - A number or text that has not changed since before the first pull is a setting: a newly
+          built plan keeps its own value.
+        - Data that came later is made again, also in a class that the step's code names.
+        - Another stream, or an algorithm, is restored too.
+        - The plan's workers, buffers, policies and their models are left to their owners.
+        - Functions, classes, locks, files, loggers, and a list that a closure only appends to are
+          left alone.
+
         Args:
             directory: A folder that `save` wrote for the same plan. Settings may differ; steps,
                 names and wiring may not.
