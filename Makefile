@@ -13,13 +13,13 @@ CHECK_C = $(CC) -Og -fopenmp-simd -Wall -Wextra -Werror -Wno-unused-parameter \
 	-Wno-missing-field-initializers -fPIC -r -o $(VENV)/kernels.o flowrl/fast/native/*.c \
 	-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
-.PHONY: demo test test-slow test-packages lint wheel benchmark returns peers
+.PHONY: demo docs test test-slow test-packages lint wheel benchmark returns peers
 
 demo: $(VENV)/.core
 	$(BIN)/flowrl train ppo CartPole-v1 --set num_workers=2
 
 # The tests start many interpreters, which PYTHONDONTWRITEBYTECODE would make compile flowrl anew.
-test: lint
+test: lint docs
 	$(BIN)/python -m compileall -q flowrl
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 	FLOWRL_FAST=0 $(BIN)/pytest --numprocesses 2 $(PLAIN_TESTS)
@@ -38,6 +38,9 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 	$(CHECK_C)
 	$(CHECK_C) -DFLOWRL_PORTABLE
+
+docs: $(VENV)/.test
+	$(BIN)/mkdocs build --strict
 
 wheel:
 	PYTHON=$(PYTHON) .ci/check-wheel

@@ -21,6 +21,26 @@ class _Parser(argparse.ArgumentParser):
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """The flags, and in `handler` the module and the function that carry out the command."""
+    parser, commands = _parsers()
+    name, *rest = argv or ["--help"]
+    if name in commands:
+        return _parse_command(commands[name], rest)
+    if not name.startswith("-"):
+        known = list(commands)
+        parser.exit(
+            2,
+            f"flowrl: error: There is no command {name!r}, only {', '.join(known)}."
+            f"{did_you_mean(name, known)}\n",
+        )
+    return parser.parse_args([name, *rest])
+
+
+def command_parsers() -> dict[str, argparse.ArgumentParser]:
+    """By command, for the reference."""
+    return _parsers()[1]
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     parser = _Parser(prog="flowrl", description="Reinforcement learning as lazy iterator plans.")
     parser.add_argument("--version", action="version", version=f"flowrl {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -28,17 +48,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(handler=handler)
         add_arguments(command)
-    name, *rest = argv or ["--help"]
-    if name in commands.choices:
-        return _parse_command(commands.choices[name], rest)
-    if not name.startswith("-"):
-        known = list(commands.choices)
-        parser.exit(
-            2,
-            f"flowrl: error: There is no command {name!r}, only {', '.join(known)}."
-            f"{did_you_mean(name, known)}\n",
-        )
-    return parser.parse_args([name, *rest])
+    return parser, commands.choices
 
 
 def _parse_command(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:

@@ -102,10 +102,12 @@ class Host:
                 run = self._run = self._begin(job) if job else self._run
                 assert run is not None
                 deadline, run.passed = time.monotonic() + _SLICE_S, None
-                while not (is_over := run.is_over()):
+                is_over = run.is_over()
+                while not is_over:
+                    run.step()
+                    is_over = run.is_over()
                     if run.passed or time.monotonic() > deadline:
                         break
-                    run.step()
                 if is_over:
                     run.conclude()
                     self.close()

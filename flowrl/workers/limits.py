@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from flowrl.data.memory import require_memory
@@ -15,6 +15,8 @@ _OTHER_COLUMNS_BYTES = 64
 _LARGE_MODEL_WEIGHTS = 500_000  # A second thread slows the updates of a smaller model.
 _MAX_AUTO_THREADS = 8
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+_shares: list[int] = []
 
 
 def require_room_for_batch(policies: Iterable[Policy], steps: int) -> None:
@@ -38,10 +40,20 @@ def learner_threads(policies: Iterable[Policy], config: WorkerConfig) -> int:
     return max(min(usable_cores() - config.num_workers, _MAX_AUTO_THREADS), 1)
 
 
+@contextlib.contextmanager
+def sharing_cores(cores: int) -> Iterator[None]:
+    """Count on only so many, as other runs have the rest."""
+    _shares.append(cores)
+    try:
+        yield
+    finally:
+        _shares.remove(cores)
+
+
 def usable_cores() -> int:
-    """Those that this process may run on, or its container's quota if that is lower."""
+    """Those that this process may run on, or its container's quota or its share if lower."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with contextlib.suppress(OSError, ValueError):  # No such file, or it says "max".
         quota, period = map(int, _CPU_QUOTA.read_text().split())
         cores = min(cores or 1, quota // period)
-    return cores or 1
+    return min([cores or 1, *_shares])

@@ -1,0 +1,134 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import flowrl as fl
+from flowrl.experiments import jobs
+
+TINY = {"train_batch_size": 64, "num_sgd_iter": 1, "model": {"fcnet_hiddens": [8]}}
+
+
+def train(seeds, iterations=2, **options):
+    options = {"config": TINY, "backend": "inline", "progress": False, "out": "out"} | options
+    stop = options.pop("stop", {"training_iteration": iterations})
+    return fl.train_seeds("ppo", options.pop("env", "CartPole-v1"), seeds, stop=stop, **options)
+
+
+@pytest.fixture
+def same_as_alone(flat):
+    def check(seed, iterations):
+        with fl.PPO("CartPole-v1", seed=seed, **TINY) as alone, fl.load(f"out/seed_{seed}") as run:
+            alone.run({"training_iteration": iterations}, progress=False)
+            assert run.iteration == iterations and (flat(run) == flat(alone)).all()
+
+    return check
+
+
+def test_each_seed_is_the_run_that_it_would_be_alone(backend, same_as_alone):
+    results = train([3, 1, 2], backend=backend, parallel=2)
+    assert {seed: result["timesteps_total"] for seed, result in results.items()} == dict.fromkeys(
+        [3, 1, 2], 128
+    )
+    for seed in results:
+        same_as_alone(seed, 2)
+
+
+def test_it_goes_on_to_a_later_stop_and_further_seeds(same_as_alone, log):
+    train([0])
+    first = log("out/seed_0")
+    train([0, 1], iterations=3)
+    assert log("out/seed_0")[:2] == first
+    same_as_alone(0, 3)
+    same_as_alone(1, 3)
+
+
+def test_a_run_that_died_before_its_first_checkpoint_starts_over(same_as_alone, log):
+    def dying(folder):
+        return [lambda result: 1 / (2 - result["training_iteration"])]
+
+    with pytest.raises(fl.WorkerError, match="ZeroDivisionError"):
+        train([0], iterations=3, make_loggers=dying)
+    assert len(log("out/seed_0")) == 2
+    train([0], iterations=3)
+    assert [result["training_iteration"] for result in log("out/seed_0")] == [1, 2, 3]
+    same_as_alone(0, 3)
+
+
+def test_ctrl_c_writes_a_checkpoint_to_go_on_from(same_as_alone, monkeypatch):
+    monkeypatch.setattr(jobs, "_SLICE_S", 0)
+
+    def interrupting(folder):
+        return [lambda result: os.kill(os.getpid(), signal.SIGINT)]
+
+    with pytest.raises(KeyboardInterrupt):
+        train([0, 1], iterations=3, make_loggers=interrupting)
+    assert [path.name for path in Path("out").glob("*/checkpoint_*")] == ["checkpoint_000001"]
+    train([0, 1], iterations=3)
+    same_as_alone(0, 3)
+
+
+def test_a_seed_whose_process_dies_does_not_end_the_others(log):
+    def fatal(folder):
+        return [lambda result: folder.name == "seed_0" and os._exit(7)]
+
+    with pytest.raises(fl.WorkerError, match=r"(?s)these failed: 0\..*exit code 7"):
+        train([0, 1, 2], backend="multiprocess", parallel=2, make_loggers=fatal)
+    assert len(log("out/seed_1")) == len(log("out/seed_2")) == 2
+
+
+@pytest.mark.parametrize("seeds", [[0], [5]])
+def test_other_settings_never_go_on_in_the_folder(seeds, log):
+    train([0])
+    with pytest.raises(fl.ConfigError, match=r"lr was 0.0003 and is now 0.01"):
+        train(seeds, iterations=3, config=TINY | {"lr": 0.01})
+    assert len(log("out/seed_0")) == 2 and not Path("out/seed_5").exists()
+
+
+def test_the_best_checkpoint_is_that_of_the_best_seed(log):
+    train(range(3), metric="episode_len_mean", mode="min")
+    _, seed = min((r["episode_len_mean"], s) for s in range(3) for r in log(f"out/seed_{s}"))
+    assert fl.best_checkpoint("out").parent == Path(f"out/seed_{seed}")
+
+
+def test_one_run_and_many_keep_out_of_each_others_folders():
+    train([0])
+    with fl.PPO("CartPole-v1", **TINY) as algo:
+        with pytest.raises(fl.ConfigError, match="already holds"):
+            algo.run({"training_iteration": 1}, out="out")
+        algo.run({"training_iteration": 1}, out="one", progress=False)
+    with pytest.raises(fl.ConfigError, match="already holds a run"):
+        train([0], out="one")
+
+
+def test_a_warning_of_every_run_is_given_once():
+    config = {"min_time_s_per_reporting": 0, "min_sample_timesteps_per_reporting": 4}
+    with pytest.warns(fl.FlowWarning, match="leave out the replay buffer") as caught:
+        stop = {"training_iteration": 1}
+        fl.train_seeds(
+            fl.DQN, "CartPole-v1", [0, 1], stop=stop, out="o", config=config, backend="inline"
+        )
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("seeds", "options", "message"),
+    [
+        (5, {}, "seeds is a list"),
+        ([], {}, "empty"),
+        ([1, 1], {}, "given twice"),
+        ([-1], {}, "A seed must be"),
+        ([0], {"stop": None}, "need a stop"),
+        ([0], {"stop": {"timestep_total": 1}}, "Did you mean 'timesteps_total'"),
+        ([0], {"config": {"seed": 1}}, "each run gets its own"),
+        ([0], {"config": {"lrr": 1}}, "Did you mean 'lr'"),
+        ([0], {"lr": 1}, "go in config"),
+        ([0], {"parallel": 0}, "parallel must be"),
+        ([0], {"env": "CartPol-v1"}, "CartPole-v1"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(seeds, options, message):
+    with pytest.raises(fl.ConfigError, match=message):
+        train(seeds, **options)
+    assert not Path("out").exists()
