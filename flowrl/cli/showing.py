@@ -1,13 +1,13 @@
-"""`flowrl plot` and `flowrl plan`."""
+"""`flowrl plot`, `flowrl compare` and `flowrl plan`."""
 
 from argparse import Namespace
 
-from flowrl.cli import choices
 from flowrl.cli.failures import setting_up, writing
 from flowrl.cli.listing import envs_with_presets
-from flowrl.cli.user_code import with_code
 from flowrl.errors import ConfigError
 from flowrl.reporting import plots
+from flowrl.reporting.comparison import compare as comparing
+from flowrl.reporting.comparison.page import write_page
 from flowrl.training.registry import algorithm_class
 
 
@@ -16,7 +16,20 @@ def plot(arguments: Namespace) -> None:
         plots.plot(arguments.runs, arguments.out, x=arguments.x, y=arguments.y)
 
 
+def compare(arguments: Namespace) -> None:
+    comparison = comparing.compare(
+        arguments.runs, metric=arguments.metric, mode=arguments.mode, x=arguments.x
+    )
+    print(comparison, end="\n\n")
+    with writing(arguments.out):
+        write_page(comparison, arguments.out)
+
+
 def plan(arguments: Namespace) -> None:
+    # Only here, as they import torch.
+    from flowrl.cli import choices
+    from flowrl.cli.user_code import with_code
+
     experiment = choices.experiment_of(arguments)
     name = str(experiment.algorithm)
     if (env := experiment.env or _any_env_for(name)) is None:

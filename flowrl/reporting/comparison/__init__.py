@@ -1,0 +1,1 @@
+"""Comparing groups of runs: scores, statistics, the terminal table and the page."""
