@@ -116,6 +116,7 @@ from flowrl.replay.buffer import ReplayBuffer as ReplayBuffer
 from flowrl.replay.circular import CircularBuffer as CircularBuffer
 from flowrl.replay.multi_agent import MultiAgentReplayBuffer as MultiAgentReplayBuffer
 from flowrl.replay.simple import SimpleReplayBuffer as SimpleReplayBuffer
+from flowrl.reporting.comparison.compare import compare as compare
 from flowrl.reporting.loggers import CSVLogger as CSVLogger
 from flowrl.reporting.loggers import JSONLogger as JSONLogger
 from flowrl.reporting.loggers import TensorBoardLogger as TensorBoardLogger

@@ -151,6 +151,19 @@ def _plot(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, default=key, metavar="KEY", help=f"default: {key}")
 
 
+def _compare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _add_path(parser, "runs", "DIR", "a run folder, a folder of them, or a study", nargs="+")
+    _add_path(
+        parser, "--out", "FILE", "the page (default: comparison.html)", default="comparison.html"
+    )
+    add(
+        "--metric", metavar="KEY", help="default: episode_reward_mean, of evaluation if all have it"
+    )
+    add("--mode", choices=("max", "min"), default="max", help="which is best (default: max)")
+    add("--x", default="timesteps_total", metavar="KEY", help="default: timesteps_total")
+
+
 def _export(parser: argparse.ArgumentParser) -> None:
     _add_checkpoint(parser)
     _add_path(parser, "file", "FILE", "such as policy.onnx")
@@ -257,6 +270,7 @@ _COMMANDS = (
     ("record", ("trained", "record"), "Write a dataset with a trained policy.", _record),
     ("export", ("trained", "export"), "Write a trained policy as ONNX.", _export),
     ("plot", ("showing", "plot"), "Draw learning curves, with a band across seeds.", _plot),
+    ("compare", ("showing", "compare"), "Compare groups of runs, with intervals.", _compare),
     ("plan", ("showing", "plan"), "Show an algorithm's plan, starting no process.", _plan),
     ("settings", ("describing", "settings"), "Describe an algorithm's settings.", _settings),
     ("list", ("listing", "list_all"), "List the algorithms and their presets.", lambda _: None),
