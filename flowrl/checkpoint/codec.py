@@ -34,9 +34,12 @@ def encode(state: Any) -> tuple[Any, dict[str, np.ndarray]]:
     return encoder.encode(state), encoder.arrays
 
 
-def decode(encoded: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """The state that `encode` was given. It takes over `arrays`."""
-    return _Decoder(arrays).decode(encoded)
+def decode(encoded: Any, arrays: Mapping[str, np.ndarray], plain_only: bool = False) -> Any:
+    """The state that `encode` was given. It takes over `arrays`.
+
+    With `plain_only`, tensors and `@storable` objects come as None, as they may need torch.
+    """
+    return _Decoder(arrays, plain_only).decode(encoded)
 
 
 def is_storable(value: Any) -> bool:
@@ -144,7 +147,7 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, arrays: Mapping[str, np.ndarray], plain_only: bool) -> None:
         self._builders: dict[str, Callable[[Any], Any]] = {
             **{tag: kind for kind, tag in (_COLLECTIONS | _MAPPINGS).items()},
             "$dict": dict,
@@ -162,6 +165,8 @@ class _Decoder:
             "$bfloat16_tensor": lambda array: _tensor(array).view(sys.modules["torch"].bfloat16),
             "$object": lambda parts: _storable(*parts),
         }
+        for tag in ("$tensor", "$bfloat16_tensor", "$object") if plain_only else ():
+            self._builders[tag] = lambda _: None
 
     def decode(self, encoded: Any) -> Any:
         if type(encoded) is list:

@@ -54,12 +54,12 @@ def write_checkpoint(directory: Directory, state: dict[str, Any]) -> Path:
     return folder
 
 
-def read_checkpoint(directory: Directory) -> dict[str, Any]:
+def read_checkpoint(directory: Directory, plain_only: bool = False) -> dict[str, Any]:
     """The state that `write_checkpoint` stored, once its checksums are found right."""
     folder = as_folder(directory)
     try:
         manifest = _read_manifest(folder)
-        return decode(manifest["state"], _read_arrays(folder, manifest["arrays"]))
+        return decode(manifest["state"], _read_arrays(folder, manifest["arrays"]), plain_only)
     except OSError as error:
         raise CheckpointError(f"Cannot read the checkpoint in {folder}: {error}.") from error
     except (LookupError, TypeError, ValueError, RecursionError, SafetensorError) as error:
