@@ -16,7 +16,7 @@ class HeldNoise(Behavior):
     """For a model that takes the matrices, and gives means, log stds and standard normal noise."""
 
     def __init__(
-        self, spec: ActingSpec, model: ActingModel, *others: Any, shape: tuple[int, ...], steps: int
+        self, spec: ActingSpec, model: ActingModel, shape: tuple[int, ...], steps: int, *others: Any
     ) -> None:
         super().__init__(spec, model, *others)
         self.shape, self.steps = shape, steps

@@ -37,9 +37,12 @@ class PiecewiseLinear:
         progress = (timestep - timesteps[before]) / (timesteps[after] - timesteps[before])
         return values[before] + progress * (values[after] - values[before])
 
+    @property
+    def points(self) -> list[list[float]]:
+        return [list(point) for point in zip(self._timesteps, self._values, strict=True)]
+
     def __repr__(self) -> str:
-        points = zip(self._timesteps, self._values, strict=True)
-        return f"PiecewiseLinear({[list(point) for point in points]})"
+        return f"PiecewiseLinear({self.points})"
 
 
 def _as_pairs(points: Iterable[Sequence[float]]) -> list[tuple[float, float]]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from flowrl.fast.kept_values import KeptValues as KeptValues
     from flowrl.fast.numpy_builder import numpy_model as numpy_model
     from flowrl.fast.numpy_builder import numpy_outputs as numpy_outputs
+    from flowrl.fast.numpy_builder import required_numpy_model as required_numpy_model
     from flowrl.fast.recording.functions import recorded_function as recorded_function
     from flowrl.fast.recording.replay import recorded_gradients as recorded_gradients
     from flowrl.fast.unmoved import watch_parameters as watch_parameters
@@ -35,6 +36,7 @@ _HOMES = {
     "numpy_outputs": "numpy_builder",
     "recorded_function": "recording.functions",
     "recorded_gradients": "recording.replay",
+    "required_numpy_model": "numpy_builder",
     "watch_parameters": "unmoved",
     "new_whole_steps": "whole_steps",
 }

@@ -10,13 +10,15 @@ from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from flowrl import fast
-from flowrl.data.weights import Forward
-from flowrl.fast.numpy_models import NumpyModel, NumpyNetwork
+from flowrl.data.weights import ActingModel, Forward
+from flowrl.errors import ConfigError
+from flowrl.fast.numpy_models import NumpyModel, NumpyNetwork, NumpySDE
 from flowrl.fast.unmoved import Unmoved
 from flowrl.models.activations import FUNCTIONS
-from flowrl.models.encoders import Flatten
+from flowrl.models.encoders import Flatten, Images
 from flowrl.models.network import Network, NoisyLinear, is_unchanged
 from flowrl.models.recurrence import Recurrence
+from flowrl.models.sde import SDENetwork
 
 _NAMES = {function: name for name, function in FUNCTIONS.items()}
 _LAYERS = {
@@ -32,24 +34,36 @@ def numpy_model(
     networks: Sequence[Any], parameters: Sequence[Tensor], joined: bool = False
 ) -> NumpyModel | None:
     """A model that will be bound to the arrays of `parameters`, if there can be one."""
-    if not (fast.is_on() and all(map(_is_stock, networks))):
+    if not fast.is_on() or any(map(_obstacle, networks)):
         return None
+    return NumpyModel([_numpy_network(network, parameters) for network in networks], joined)
+
+
+def required_numpy_model(
+    networks: Sequence[Any], parameters: Sequence[Tensor], joined: bool = False
+) -> ActingModel:
+    """For where there is no torch, so also with the fast path off, and for gSDE."""
+    kind = SDENetwork if isinstance(networks[0], SDENetwork) else Network
+    for network in networks:
+        if obstacle := _obstacle(network, kind):
+            raise ConfigError(obstacle)
+    found = [_numpy_network(network, parameters) for network in networks]
+    if kind is SDENetwork:
+        return NumpySDE(found[0], list(map(id, parameters)).index(id(networks[0].log_std)))
+    return NumpyModel(found, joined)
+
+
+def _numpy_network(network: Any, parameters: Sequence[Tensor]) -> NumpyNetwork:
     places = {id(parameter): index for index, parameter in enumerate(parameters)}
 
     def places_of(module: nn.Module | None) -> list[int]:
         return [] if module is None else [places[id(p)] for p in module.parameters()]
 
-    return NumpyModel(
-        [
-            NumpyNetwork(
-                [places_of(layer) for layer in network.layers],
-                _NAMES[network.activations[0]] if network.activations else "tanh",
-                places_of(network.recurrence),
-                [(*places_of(norm), norm.eps) for norm in network.norms or ()],
-            )
-            for network in networks
-        ],
-        joined,
+    return NumpyNetwork(
+        [places_of(layer) for layer in network.layers],
+        _NAMES[network.activations[0]] if network.activations else "tanh",
+        places_of(network.recurrence),
+        [(*places_of(norm), norm.eps) for norm in network.norms or ()],
     )
 
 
@@ -70,14 +84,21 @@ def numpy_outputs(network: nn.Module, obs: np.ndarray) -> np.ndarray | None:
     return forward and forward(obs, None, None)[0]
 
 
-def _is_stock(network: Any) -> bool:
-    """Whether it is a built-in network of float32 with no encoder, no hook and no other layer."""
-    if not is_unchanged(network, Network) or _global_forward_hooks or _global_forward_pre_hooks:
-        return False
+def _obstacle(network: Any, kind: type = Network) -> str | None:
+    """None for a built-in network of float32 with no encoder, no hook and no other layer."""
+    if not is_unchanged(network, kind) or _global_forward_hooks or _global_forward_pre_hooks:
+        return "its network is not a built-in one, or has a hook"
+    if isinstance(network.encoder, Images):
+        return "its network has convolutions"
+    if not is_unchanged(network.encoder, Flatten):
+        return "its network has a custom_model"
     activations = set(network.activations)
-    has_known_activation = len(activations) <= 1 and activations <= _NAMES.keys()
-    if not (has_known_activation and is_unchanged(network.encoder, Flatten)):
-        return False
+    if len(activations) > 1 or not activations <= _NAMES.keys():
+        return f"its fcnet_activation is none of {', '.join(FUNCTIONS)}"
+    return None if _has_stock_layers(network) else "its layers were changed, or have a hook"
+
+
+def _has_stock_layers(network: Any) -> bool:
     parts = [(layer, _LAYERS.get(type(layer))) for layer in network.layers]
     parts += [(norm, _LAYERS[nn.LayerNorm]) for norm in network.norms or ()]
     kinds = [type(layer) is nn.LayerNorm for layer, _ in parts]

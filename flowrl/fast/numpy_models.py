@@ -34,24 +34,16 @@ class NumpyNetwork:
 
     def bind(self, parameters: Sequence[np.ndarray]) -> Forward:
         is_dense_stack = not self.lstm and all(len(layer) == 2 for layer in self.layers)
-        norms = [(parameters[weight], parameters[bias], eps) for weight, bias, eps in self.norms]
         if is_dense_stack and self.activation in dense.ACTIVATIONS and not native.missing:
             arrays = [parameters[place] for layer in self.layers for place in layer]
-            return dense.Stack(arrays, self.activation, norms).forward
+            return dense.Stack(arrays, self.activation, self._norms_in(parameters)).forward
         layers = [[parameters[place].T for place in layer] for layer in self.layers]
         lstm = [parameters[place].T for place in self.lstm]
-        activate = _ACTIVATE_IN_PLACE[self.activation]
+        features = self.bind_features(parameters)
 
         def forward(x: np.ndarray, state: Any, noise: Any) -> tuple[np.ndarray, Any]:
-            if x.ndim != 2:
-                x = _flat(x)
             *hidden, last = layers if noise is None else _perturbed(layers, noise)
-            for index, layer in enumerate(hidden):
-                x = x.dot(layer[0])
-                x += layer[1]
-                if norms:
-                    _normalize_in_place(x, *norms[index])
-                activate(x)
+            x = features(x, hidden)
             if lstm:
                 x, state = _lstm_step(x, state, *lstm)
             x = x.dot(last[0])
@@ -59,6 +51,26 @@ class NumpyNetwork:
             return x, state
 
         return forward
+
+    def bind_features(self, parameters: Sequence[np.ndarray]) -> Callable[..., np.ndarray]:
+        """A function of the inputs, and of each hidden layer's transposed matrix and bias."""
+        norms, activate = self._norms_in(parameters), _ACTIVATE_IN_PLACE[self.activation]
+
+        def features(x: np.ndarray, hidden: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+            if x.ndim != 2:
+                x = _flat(x)
+            for index, layer in enumerate(hidden):
+                x = x.dot(layer[0])
+                x += layer[1]
+                if norms:
+                    _normalize_in_place(x, *norms[index])
+                activate(x)
+            return x
+
+        return features
+
+    def _norms_in(self, parameters: Sequence[np.ndarray]) -> list[dense.Norm]:
+        return [(parameters[weight], parameters[bias], eps) for weight, bias, eps in self.norms]
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,28 @@ class NumpyModel(ActingModel):
         if len(forwards) == 1:
             return forwards[0]
         return functools.partial(_joined if self.joined else _sharing_state, forwards)
+
+
+@dataclass(frozen=True)
+class NumpySDE(ActingModel):
+    """An `SDENetwork`, for serving. Workers run it in torch."""
+
+    network: NumpyNetwork
+    log_std: int  # Its place among the parameters.
+
+    def bind(self, parameters: Sequence[np.ndarray]) -> Forward:
+        *hidden, last = [[parameters[place].T for place in layer] for layer in self.network.layers]
+        features = self.network.bind_features(parameters)
+
+        def forward(x: np.ndarray, state: None, noise: Any) -> tuple[np.ndarray, None]:
+            z, sigma = features(x, hidden), np.exp(parameters[self.log_std])
+            variance = (z * z).dot(sigma * sigma) + 1e-6
+            outputs = [z.dot(last[0]) + last[1], 0.5 * np.log(variance)]
+            if noise is not None:
+                outputs.append((z[:, :, None] * sigma * noise).sum(1) / np.sqrt(variance))
+            return np.concatenate(outputs, axis=1), None
+
+        return forward
 
 
 def _flat(x: np.ndarray) -> np.ndarray:

@@ -89,7 +89,7 @@ class Policy(TrainablePolicy):
     state_space: Any  # The Box of a row of `env_state`, or None without that column.
     num_agents: int  # All the env's possible agents.
     _own_state: ClassVar[tuple[str, ...]] = ()  # Attributes that a base class sees to itself.
-    _may_act_in_numpy = True
+    _may_act_in_numpy = _may_act_in_torch = True
     _building: contextlib.ExitStack
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -363,6 +363,12 @@ class Policy(TrainablePolicy):
         twin._may_act_in_numpy = False
         return twin.make_behavior()
 
+    def numpy_behavior(self) -> Behavior:
+        """`make_behavior()`, with a model in numpy; or a `ConfigError` that says why not."""
+        twin = copy.copy(self)
+        twin._may_act_in_torch = False
+        return twin.make_behavior()
+
     def act_function(self) -> Callable[..., Any]:
         """A function of `(model, obs, state, explore)` that does what a model's `act` does."""
         if not callable(getattr(self.model, "act", None)):
@@ -378,6 +384,8 @@ class Policy(TrainablePolicy):
             return moved(frozen_copy(self.model, self._acting_parts()), CPU)
 
     def _torch_model(self, call: Callable[..., Any]) -> TorchModel:
+        if not self._may_act_in_torch:
+            raise ConfigError("its model is not a built-in one, or has a hook")
         layout, compiles = self.spec.layout, self.spec.compiles
         return TorchModel(self.acting_copy(), layout, call, compiles, self._all_generators)
 
@@ -386,13 +394,15 @@ class Policy(TrainablePolicy):
     ) -> ActingModel:
         """One that does what `call` does with these networks: in numpy, if they allow it."""
         parameters = [self.model.get_parameter(name) for name in self.spec.layout]
+        if not self._may_act_in_torch:
+            return fast.required_numpy_model(list(networks), parameters, joined)
         found = self._may_act_in_numpy and fast.numpy_model(list(networks), parameters, joined)
         return found or self._torch_model(call)
 
     def _with_held_noise(self, kind: Any, actor: Any, *others: Any) -> Behavior:
-        model = self._torch_model(_noisy_outputs)
+        model = self._acting_model([actor], _noisy_outputs)
         steps = self.config.model.sde_sample_freq
-        return kind(self.spec, model, *others, shape=actor.noise_shape, steps=steps)
+        return kind(self.spec, model, actor.noise_shape, steps, *others)
 
     def _built_in_model(self) -> ActingModel:
         return self._acting_model(self.model.acting_networks.values(), BuiltInModel.step)
