@@ -28,12 +28,26 @@ _EXAMPLE_ROWS = 3  # The tracer takes a size of 0 or 1 for a constant.
 def export_onnx(
     policy: Policy, path: str | os.PathLike[str], *, agent_id: Hashable | None = None
 ) -> Path:
-    """Write what `compute_action` does without exploring, for a batch of any size.
+    """Write a policy's greedy action as an ONNX graph, for a batch of any size.
 
-    The input is `obs` and the output `action`, in the spaces' own shapes and dtypes behind a batch
-    axis. A Dict or Tuple has one for each leaf, such as `obs.arm.0`. A recurrent policy also takes
-    `state`, `initial_state()` at an episode's start, and gives `next_state`. A policy that
-    observes its agent's id is written as it plays `agent_id`.
+    The graph does what `compute_action` does without exploring. It holds the encoding of
+    observations, the observation filter, the action mask, and the clipping or squashing of actions,
+    but none of the env's wrappers. AlphaZero is written as its network alone. It needs the `onnx`
+    extra.
+
+    | Input, output | Is |
+    |---|---|
+    | `obs`, `action` | in the space's own shape and dtype, behind a batch axis |
+    | `obs.arm.0`, `action.grip` | for a Dict or a Tuple, one for each leaf, named by its path |
+    | `state`, `next_state` | if recurrent: float32, `initial_state()` at an episode's start |
+
+    Args:
+        policy: Such as `algo.get_policy()` or `load_policy(directory).policy`.
+        path: The file to write. Its folder is made if need be.
+        agent_id: The agent to play, for a policy that observes its agent's id.
+
+    Returns:
+        The path of the file.
     """
     for package in ("onnx", "onnxscript"):
         import_extra(package, package=package, needed_for="Exporting to ONNX")

@@ -19,7 +19,11 @@ class Player:
         self._states: dict[Hashable, Any] = {}  # By agent.
 
     def initial_state(self) -> np.ndarray | None:
-        """A recurrent policy's state at the start of an episode; otherwise None."""
+        """The recurrent state at the start of an episode.
+
+        Returns:
+            An array to pass as `state`, or None if the policy is not recurrent.
+        """
         states = self.current_behavior(lent=True).initial_state(1)
         return None if states is None else states[0]
 
@@ -32,10 +36,20 @@ class Player:
         episode_start: bool = False,
         agent_id: Hashable | None = None,
     ) -> Any:
-        """An action of the env's own space. `agent_id` names the agent whose `obs` it is.
+        """The action for one observation.
 
-        A recurrent policy remembers from call to call, for each agent, until its `episode_start`.
-        Or pass `state`, from `initial_state()` or the last call, and get `(action, state)`.
+        A recurrent policy keeps its state from call to call, for each agent, unless you pass one.
+
+        Args:
+            obs: An observation as the env gives it.
+            explore: Whether to explore as in training. Otherwise the action is the greedy one.
+            state: A recurrent state that you keep, from `initial_state()` or the last call.
+            episode_start: Whether `obs` begins an episode. That resets the state that the player
+                keeps for this agent, and any exploration noise that it holds.
+            agent_id: The agent whose observation it is, in a multi-agent env.
+
+        Returns:
+            An action of the env's own space; with `state`, `(action, next_state)`.
         """
         if state is not None:
             self._check_state(state, ())
@@ -63,10 +77,17 @@ class Player:
         state: Any = None,
         agent_ids: Sequence[Hashable] | None = None,
     ) -> Any:
-        """A list with an action for each observation, from one forward pass.
+        """The actions for several observations, from one forward pass.
 
-        A recurrent policy takes each for the start of an episode. Or pass `state`, with a row for
-        each, to get `(actions, state)`. `agent_ids` names the agent of each.
+        Args:
+            observations: A list of observations as the env gives them, or an array of them.
+            explore: Whether to explore as in training. Otherwise the actions are the greedy ones.
+            state: A recurrent state for each observation, as the rows of an array. Without it, a
+                recurrent policy takes each observation for the start of an episode.
+            agent_ids: The agent of each observation, in a multi-agent env.
+
+        Returns:
+            A list of actions; with `state`, `(actions, next_state)`.
         """
         if isinstance(observations, Mapping) or not hasattr(observations, "__len__"):
             raise DataError(f"compute_actions takes a list of observations: {observations!r:.100}.")
