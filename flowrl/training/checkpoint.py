@@ -1,19 +1,14 @@
 """What an algorithm's checkpoint holds beside its plan's state, and what can be made from that."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from flowrl.checkpoint.store import Directory, is_checkpoint, read_checkpoint
-from flowrl.data.batch import known_policy_id
+from flowrl.checkpoint.store import Directory
 from flowrl.data.masks import MASK_KEY
 from flowrl.data.space_state import space_from_state, space_state
 from flowrl.envs.maker import EnvMaker
-from flowrl.envs.normalizers import OBSERVATIONS, pooled
-from flowrl.errors import CheckpointError, FlowWarning
+from flowrl.errors import CheckpointError
 from flowrl.flow.node import resources_of, walk
 from flowrl.ops.results import without_scores
 from flowrl.policies.actor_critic import ActorCriticPolicy
@@ -21,9 +16,9 @@ from flowrl.policies.player import Player
 from flowrl.policies.policy import Policy
 from flowrl.policies.specs import PolicySpec, as_spec
 from flowrl.policies.stored_state import SPACES
-from flowrl.training import changed_defaults
+from flowrl.training import changed_defaults, numpy_policy
 from flowrl.training.registry import ALGORITHMS, algorithm_class
-from flowrl.training.run_folder import RunFolder
+from flowrl.training.stored_algorithm import StoredAlgorithm
 from flowrl.training.stored_arguments import (
     arguments_from,
     is_same_data,
@@ -71,17 +66,13 @@ def _policy_recipe(policy: Policy, spec: PolicySpec) -> dict[str, Any]:
         "action_space": space_state(policy.action_space),
         "state_space": None if spec.state_space is None else space_state(spec.state_space),
         "num_agents": spec.num_agents,
+        "numpy_policy": numpy_policy.describe(policy, is_built_in=not code),
         **stored_arguments(code | policy.config.to_dict()),
     }
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """An algorithm's checkpoint, read and found whole."""
-
-    folder: Path
-    plan: dict[str, Any]
-    algorithm: dict[str, Any]
+class Checkpoint(StoredAlgorithm):
+    """An algorithm's checkpoint, and what can be made from it where torch is."""
 
     def class_for(self, asked: type[Any]) -> type[Any]:
         """The class to build when `asked` loads it. `Algorithm` itself finds any built-in one."""
@@ -188,10 +179,6 @@ class Checkpoint:
 
         return stand_in
 
-    @property
-    def _workers(self) -> dict[str, Any]:
-        return self.plan["resources"][self.algorithm["workers"]]["state"]
-
     def player(self, policy_id: str, overrides: Mapping[str, Any]) -> Player:
         policy_id = self._known(policy_id)
         recipe = self.algorithm["policies"][policy_id]
@@ -199,50 +186,21 @@ class Checkpoint:
         spec = as_spec(settings.pop("policy", None), _policy_class(recipe["class"]))
         assert spec.policy_class is not None
         spaces = [space_from_state(recipe[name]) for name in SPACES]
-        seed = self.algorithm["arguments"]["seed"]
         state_space: Any = recipe.get("state_space") and space_from_state(recipe["state_space"])
         team = state_space, recipe.get("num_agents")
-        policy = PolicySpec(spec.policy_class, spaces[0], spaces[1], settings, *team).build(seed)
+        spec = PolicySpec(spec.policy_class, spaces[0], spaces[1], settings, *team)
+        policy = spec.build(self._seed)
         self.forget_configured(overrides)
         state = self._workers["team"]["policies"][policy_id]
         # What a loss closes over may be shared with a run that is still going.
         held = {k: v for k, v in state.get("attributes", {}).items() if not k.startswith("loss")}
         policy.load_state_dict(state | {"updates": None, "attributes": held})
-        if OBSERVATIONS in pooled(self._workers["ledger"].get("env_statistics", {}).values()):
-            message = (
-                "This policy was trained behind NormalizeObservation, whose statistics a policy "
-                "cannot carry, so it misreads the observations of any new env. Use flowrl.load and "
-                "evaluate(), or train with observation_filter='MeanStdFilter' instead."
-            )
-            warnings.warn(message, FlowWarning, stacklevel=3)
-        player = policy.player_class(policy, seed)
-        player.behavior.timestep = self._workers["ledger"]["steps_sampled"]
-        return player
-
-    def _known(self, policy_id: str) -> str:
-        return known_policy_id(policy_id, self.algorithm["policies"], "The checkpoint has")
+        return self._player_of(policy)
 
 
 def read_algorithm(directory: Directory) -> Checkpoint:
     """The checkpoint in `directory`, or the latest one if that is a run folder."""
-    run = RunFolder(directory)
-    if not run.exists():
-        return _read(run.path)
-    if not is_checkpoint(run.path):
-        return _read(run.latest_checkpoint())
-    # `save` was pointed at the run folder itself, and the run may have gone on since.
-    found = map(_read, [run.path, *run.checkpoints()[-1:]])
-    return max(found, key=lambda saved: saved.algorithm["last_result"].get("training_iteration", 0))
-
-
-def _read(folder: Path) -> Checkpoint:
-    state = read_checkpoint(folder)
-    if "algorithm" not in state:
-        raise CheckpointError(
-            f"The checkpoint in {folder} is of a plan alone, not of an algorithm. Build that plan "
-            "and call its restore(directory)."
-        )
-    checkpoint = Checkpoint(folder, state["plan"], state["algorithm"])
+    checkpoint = Checkpoint.read(directory)
     for policy_id, recipe in checkpoint.algorithm["policies"].items():  # For version 1.
         saved = checkpoint._workers["team"]["policies"][policy_id]
         saved.setdefault("spaces", {name: recipe[name] for name in SPACES})
