@@ -19,7 +19,7 @@ import flowrl as fl
 from flowrl.algorithms.ppo import ppo_plan
 from flowrl.checkpoint.store import MANIFEST, read_checkpoint, write_checkpoint
 from flowrl.data.space_state import space_from_state, space_state
-from flowrl.training import checkpoint as saved_module
+from flowrl.training import stored_algorithm as saved_module
 
 SMALL = {"model": {"fcnet_hiddens": [8]}, "seed": 0, "min_time_s_per_reporting": 0}
 PPO = SMALL | {"train_batch_size": 32, "num_sgd_iter": 1}
@@ -177,7 +177,7 @@ def test_no_stored_setting_or_class_name_is_taken_for_a_module(tmp_path, monkeyp
     for *parents, key in paths:
         edited = copy.deepcopy(state)
         functools.reduce(dict.get, parents, edited["algorithm"])[key] = "named_by_checkpoint:Thing"
-        monkeypatch.setattr(saved_module, "read_checkpoint", lambda _, edited=edited: edited)
+        monkeypatch.setattr(saved_module, "read_checkpoint", lambda *_, edited=edited: edited)
         for load in (fl.load_policy, lambda folder: fl.load(folder).stop()):
             with contextlib.suppress(Exception):
                 load(tmp_path)

@@ -245,6 +245,7 @@ def test_it_answers_as_the_torch_model_does(table, name):
     assert ("search" in found[name]) == (name == "search")
 
 
+@pytest.mark.slow
 def test_it_needs_no_kernels(table, tmp_path):
     requests, expected, _ = table
     found = without_torch(requests, tmp_path, "flowrl.fast.native._kernels")
