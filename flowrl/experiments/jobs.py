@@ -112,8 +112,9 @@ class Host:
                     run.conclude()
                     self.close()
             except Exception:
-                self.close()
-                raise
+                self._run = None
+                with self._open:  # So that the run's folder learns of the error.
+                    raise
         given = [(str(warning.message), warning.category) for warning in caught]
         result = json.loads(json_text(run.algorithm.last_result))  # As its log has it.
         return Report(result, is_over, run.passed, given)

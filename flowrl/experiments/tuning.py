@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from flowrl.checkpoint.store import Directory, as_folder
 from flowrl.errors import ConfigError, WorkerError, require_count
 from flowrl.experiments.default_spaces import default_space
@@ -23,7 +25,7 @@ from flowrl.experiments.record import (
 from flowrl.experiments.seeds import train_all
 from flowrl.experiments.space import Space, parse_space, with_values
 from flowrl.experiments.trials import Search, Trial, import_optuna
-from flowrl.reporting.comparison.estimates import interquartile_mean
+from flowrl.reporting.comparison.estimates import iqm
 from flowrl.runtime.backends import BackendName
 from flowrl.settings import as_data, overlay
 from flowrl.training.algorithm import Algorithm
@@ -247,7 +249,7 @@ class _Tuner:
         def standing(name: str) -> tuple[int, float, float]:
             """A failure counts first, as the interquartile mean would hide it."""
             merits = [m for m in map(self.metric.merit, scores[name]) if math.isfinite(m)]
-            return len(merits), interquartile_mean(merits or [0]), sum(merits)
+            return len(merits), self.metric.merit(_iqm_of_finite(scores[name])), sum(merits)
 
         ranking = sorted(configs, key=standing, reverse=True)  # Of equals, the baseline is first.
         winner = ranking[0]
@@ -255,9 +257,8 @@ class _Tuner:
             raise WorkerError(f"Every run on the new seeds failed. See {self.record.folder}.")
         self.lines.say(f"Interquartile mean of {self.metric.key}, and each seed:")
         for name in ranking:
-            middle = interquartile_mean([v for v in scores[name] if math.isfinite(v)] or [math.nan])
             each = " ".join(map(figure, scores[name]))
-            self.lines.say(f"  {name:<10} {figure(middle):>9}   {each}")
+            self.lines.say(f"  {name:<10} {figure(_iqm_of_finite(scores[name])):>9}   {each}")
         file = self.record.folder / "best.yaml"
         entries = {
             "algorithm": name_of(self.baseline.algorithm),
@@ -286,6 +287,10 @@ class _Tuner:
     def _save(self, **outcome: Any) -> None:
         trials = [as_data(vars(trial)) for trial in self.trials.trials]
         self.record.write(self.task | outcome | {"record": trials})
+
+
+def _iqm_of_finite(scores: list[float]) -> float:
+    return float(iqm(np.array([*filter(math.isfinite, scores)] or [math.nan])))
 
 
 def _with_budget(stop: Mapping[str, float]) -> dict[str, float]:

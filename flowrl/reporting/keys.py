@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+TRAINING_RETURN = "episode_reward_mean"
+EVALUATION_RETURN = "evaluation/episode_reward_mean"
 ABSENT = object()
 
 

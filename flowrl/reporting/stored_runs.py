@@ -35,6 +35,7 @@ class StoredRun:
     seed: int | None = None
     stop: dict[str, float] = field(default_factory=dict)
     has_patience: bool = False
+    has_diverged: bool = False
 
 
 def runs_in(source: Any) -> Iterator[StoredRun]:
@@ -156,6 +157,7 @@ def _read_options(folder: Path) -> dict[str, Any]:
             "seed": options["config"].get("seed"),
             "stop": {key: goal for key, goal in stop.items() if isinstance(goal, int | float)},
             "has_patience": bool(options.get("patience")),
+            "has_diverged": bool(options.get("diverged")),
         }
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return {}

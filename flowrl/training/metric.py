@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from flowrl.errors import ConfigError
-from flowrl.reporting.keys import number_at
+from flowrl.reporting.keys import EVALUATION_RETURN, TRAINING_RETURN, number_at
 
 Mode = Literal["max", "min"]
-
-TRAINING_RETURN = "episode_reward_mean"
-EVALUATION_RETURN = "evaluation/episode_reward_mean"
 
 
 @dataclass(frozen=True)

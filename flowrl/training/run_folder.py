@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from flowrl.checkpoint.store import MANIFEST, Directory, as_folder, is_checkpoint
-from flowrl.errors import CheckpointError, ConfigError
+from flowrl.errors import CheckpointError, ConfigError, DataError
+from flowrl.reporting.keys import TRAINING_RETURN
 from flowrl.reporting.loggers import CSVLogger, JSONLogger
 from flowrl.training.folders import fresh_folder, json_object, locked, replace_json, writing_to
-from flowrl.training.metric import TRAINING_RETURN, Metric
+from flowrl.training.metric import Metric
 
 _OPTIONS, _LOG, _TABLE, _RESULT = "run.json", "progress.jsonl", "progress.csv", "result.json"
 STUDY_FILE, SEEDS_FILE = "study.json", "seeds.json"  # They mark a folder of many runs.
@@ -104,7 +105,13 @@ class RunFolder:
                     self._require_unused()
                     run_id = secrets.token_hex(8)
                 replace_json(self.path / _OPTIONS, {**options, "id": run_id})
-            yield run_id
+            try:
+                yield run_id
+            except DataError as error:  # For `compare`, which must not take it for unfinished.
+                with contextlib.suppress(OSError):
+                    noted = {**options, "id": run_id, "diverged": str(error).partition("\n")[0]}
+                    replace_json(self.path / _OPTIONS, noted)
+                raise
 
     def log(self, result: dict[str, Any]) -> None:
         for logger in self._loggers:

@@ -132,3 +132,19 @@ def test_mistakes_are_refused_before_anything_is_written(seeds, options, message
     with pytest.raises(fl.ConfigError, match=message):
         train(seeds, **options)
     assert not Path("out").exists()
+
+
+def test_compare_scores_a_seed_that_diverged_as_the_worst():
+    def diverging(folder):
+        def logger(result):
+            if folder.name == "seed_1":
+                raise fl.DataError("The loss is NaN.")
+
+        return [logger]
+
+    with pytest.raises(fl.WorkerError, match="The loss is NaN"):
+        train([0, 1], make_loggers=diverging)
+    comparison = fl.compare("out")
+    assert (comparison.budget, comparison.groups["out"].diverged) == (128, 1)
+    train([0, 1])
+    assert fl.compare("out").groups["out"].diverged == 0

@@ -22,10 +22,10 @@ from flowrl.reporting.groups import (
     setup_key,
     shared_env,
 )
+from flowrl.reporting.keys import EVALUATION_RETURN, TRAINING_RETURN
 from flowrl.reporting.stored_runs import flat_key
 from flowrl.reporting.text import listed, setting_text
 
-_TRAINING, _EVALUATION = "episode_reward_mean", "evaluation/episode_reward_mean"
 _CURVE_POINTS = 120
 
 
@@ -79,8 +79,10 @@ def compare(
     notes = []
     if metric is None:
         started = [run for run in all_runs(groups) if run.results]
-        lacking = [run.name for run in started if not any(_EVALUATION in r for r in run.results)]
-        metric = _TRAINING if lacking or not started else _EVALUATION
+        lacking = [
+            run.name for run in started if not any(EVALUATION_RETURN in r for r in run.results)
+        ]
+        metric = TRAINING_RETURN if lacking or not started else EVALUATION_RETURN
         if 0 < len(lacking) < len(started):
             notes.append(f"Training returns are compared, as {listed(lacking)} had no evaluation.")
     x, metric = (flat_key(name, all_runs(groups)) for name in (x, metric))

@@ -49,7 +49,10 @@ class _Log:
         self.before_end = steps[steps < self.end].max(initial=-math.inf)
         goal = run.stop.get(x, run.stop.get(x.replace("/", ".")))
         self.goal = goal if goal is not None and self.before_end < goal <= self.end else None
-        self.is_unfinished = _is_unfinished(run)
+        self.is_unfinished = _is_unfinished(run) and not run.has_diverged
+        if run.has_diverged:  # It raised, before it could log a NaN.
+            self.xs = np.append(self.xs, max(self.end, 0))
+            self.values = np.append(self.values, math.nan)
         self.ends_badly = bool(len(self.values)) and not math.isfinite(self.values[-1])
 
     @property
@@ -99,8 +102,8 @@ def scored(groups: Groups, x: str, metric: str, mode: str) -> Scores:
         )
     diverged = [log for log, trace in traces.items() if trace.diverged]
     remarks = {
-        f"Diverged, with NaN or null as the last {metric}, and so scored as the worst value that "
-        f"any run had ({amount(worst)})": diverged,
+        f"Diverged, with a DataError or with no number as the last {metric}, and so scored as the "
+        f"worst value that any run had ({amount(worst)})": diverged,
         "Diverged later, after the shared budget": [
             log for log in traces if log.ends_badly and log not in diverged
         ],
