@@ -13,23 +13,23 @@ class FlowError(Exception):
 
 
 class ConfigError(FlowError, ValueError):
-    """A setting, an env id or a space that cannot be used."""
+    """An error for a setting, an env id or a space that cannot be used."""
 
 
 class PlanError(FlowError):
-    """A plan that is wired wrongly, or can never move again."""
+    """An error for a plan that is wired wrongly, or can never move again."""
 
 
 class WorkerError(FlowError):
-    """A worker raised, died or hung."""
+    """An error for a worker that raised, died or hung."""
 
 
 class DataError(FlowError, ValueError):
-    """An env or a batch held something that cannot be trained on."""
+    """An error for something in an env's step, a batch or a dataset that cannot be trained on."""
 
 
 class CheckpointError(FlowError):
-    """A checkpoint that cannot be written or read."""
+    """An error for a checkpoint that cannot be written or read."""
 
 
 class PlanArgumentError(ConfigError, PlanError):

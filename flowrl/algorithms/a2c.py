@@ -11,11 +11,15 @@ from flowrl.configs import AlgorithmConfig, Count, NonNegative, NumWorkers, Posi
 
 
 class A2CPolicy(fl.ActorCriticPolicy):
+    """A2C's policy, whose loss is `−log π A + vf_loss_coeff ½ (V − v)² − entropy_coeff H`."""
+
     class Config(fl.ActorCriticPolicy.Config):
         lr: NonNegative = 7e-4
         grad_clip: Positive | None = 40.0
         vf_loss_coeff: NonNegative = 0.5
+        """The weight of the value loss."""
         entropy_coeff: fl.Schedule = 0.01
+        """The weight of the entropy bonus."""
 
     def make_model(self) -> nn.Module:
         return fl.ActorCritic(self.observation_space, self.action_space, self.config.model)
@@ -32,7 +36,7 @@ class A2CPolicy(fl.ActorCriticPolicy):
 
 
 class A3CPolicy(A2CPolicy):
-    """A2C's loss. Only the plan differs."""
+    """A3C's policy, which has A2C's model and loss. Only the plan differs."""
 
 
 def a2c_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[str, Any]]:
@@ -60,12 +64,15 @@ def a3c_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[str, A
 
 
 class A2C(fl.Algorithm):
-    """On-policy, for any space: one gradient step on each fresh batch."""
+    """On-policy, for any space: one gradient step on each fresh batch.
+
+    Mnih et al. 2016, arXiv 1602.01783. It reports `policy_loss`, `vf_loss` and `entropy`.
+    """
 
     class Config(A2CPolicy.Config, AlgorithmConfig):
         train_batch_size: Count = 200
-        # Sample and differentiate this many steps at a time, for a batch too large for memory.
         microbatch_size: Count | None = None
+        """Env steps per gradient, averaged over a batch to save memory. None is the whole batch."""
         min_sample_timesteps_per_reporting: Whole = 1000
 
         def fragment_length(self, num_envs: int) -> int:
@@ -86,11 +93,15 @@ class A2C(fl.Algorithm):
 
 
 class A3C(fl.Algorithm):
-    """A2C with the gradients computed on the workers, and applied as they come."""
+    """A2C with the gradients computed on the workers, and applied as they come.
+
+    Only the worker that sent a gradient gets the new weights. Each worker imports torch.
+    """
 
     class Config(A3CPolicy.Config, AlgorithmConfig):
         num_workers: NumWorkers = 2
-        train_batch_size: Count = 1  # The least steps behind a gradient; at 1, a fragment's.
+        train_batch_size: Count = 1
+        """The fewest env steps behind a worker's gradient. 1 means one fragment."""
         rollout_fragment_length: Count | Literal["auto"] = 20
         min_sample_timesteps_per_reporting: Whole = 1000
 

@@ -12,7 +12,10 @@ from flowrl.configs import Count, NonNegative, RankedRewardsConfig, Settings, Wh
 
 
 class AlphaZeroPolicy(fl.SearchPolicy):
-    """Learns to predict what the search will choose, and how the episode will end."""
+    """AlphaZero's policy, which learns to predict the search's choice and the episode's outcome.
+
+    The loss is half the sum of the cross-entropy to the one and the squared error to the other.
+    """
 
     class Config(fl.SearchPolicy.Config):
         lr: NonNegative = 5e-5
@@ -72,21 +75,32 @@ def ranker_for(workers: fl.WorkerSet, config: Any) -> fl.RankRewards | None:
 
 
 class BatchReplayConfig(Settings):
-    capacity: Count = 1000  # In batches, each one round of rollouts.
+    """The settings of a replay buffer of whole batches."""
+
+    capacity: Count = 1000
+    """Batches kept, each one round of rollouts."""
     learning_starts: Whole = 1000
+    """Env steps sampled before replay begins."""
 
 
 class AlphaZero(fl.SearchAlgorithm):
-    """For games and puzzles that can be rewound: a network learns from its own tree search."""
+    """For games and puzzles that can be rewound: a network learns from its own tree search.
+
+    Silver et al. 2017, arXiv 1712.01815. It reports `policy_loss` and `vf_loss`.
+    """
 
     class Config(AlphaZeroPolicy.Config, fl.SearchAlgorithm.Config):
         rollout_fragment_length: Count | Literal["auto"] = 200
+        """The fewest env steps per env in a fragment, which holds whole episodes."""
         train_batch_size: Count = 4000
         sgd_minibatch_size: Whole = 128
         num_sgd_iter: Count = 30
         ranked_rewards: RankedRewardsConfig = Field(default_factory=RankedRewardsConfig)
-        simple_optimizer: bool = False  # True trains on fresh rollouts, with no replay.
+        """How a puzzle's returns are ranked against recent ones."""
+        simple_optimizer: bool = False
+        """Whether to train on fresh rollouts only, with no replay buffer."""
         replay_buffer_config: BatchReplayConfig = Field(default_factory=BatchReplayConfig)
+        """The replay buffer, which holds whole batches."""
 
         @property
         def learning_starts(self) -> int:

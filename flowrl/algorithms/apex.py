@@ -31,7 +31,7 @@ class ApexReplayConfig(PrioritizedReplayConfig):
 
 
 class ApexDQNPolicy(fl.DQNPolicy):
-    """DQN's model and loss, with three-step returns and an ε for each worker."""
+    """Ape-X's policy: DQN's model and loss, with three-step returns and an ε for each worker."""
 
     class Config(fl.DQNPolicy.Config):
         n_step: Count = 3
@@ -60,7 +60,11 @@ def apex_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[str, 
 
 
 class ApexDQN(fl.Algorithm):
-    """Asynchronous DQN: each worker explores at its own rate, into sharded prioritized replay."""
+    """Asynchronous DQN: each worker explores at its own rate, into sharded prioritized replay.
+
+    Ape-X (Horgan et al. 2018, arXiv 1803.00933). Sampling, replay and learning never wait for each
+    other. Workers compute each row's first priority with their own weights. It reports `mean_q`.
+    """
 
     class Config(ApexDQNPolicy.Config, ReplayAlgorithmConfig):
         num_workers: NumWorkers = 2
@@ -68,7 +72,9 @@ class ApexDQN(fl.Algorithm):
         train_batch_size: Count = 256
         replay_buffer_config: ApexReplayConfig = Field(default_factory=ApexReplayConfig)
         num_replay_buffer_shards: Annotated[Count, Field(le=1024)] = 2
+        """Replay actors, which share `capacity` and `learning_starts` between them."""
         max_weight_sync_delay: Count = 400
+        """Env steps that a worker samples before it gets new weights."""
         target_network_update_freq: Whole = 25_000
         target_network_update_by: Literal["sampled", "trained"] = "trained"
 

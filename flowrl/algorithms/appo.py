@@ -14,15 +14,25 @@ from flowrl.configs import Count, Fraction, Positive, PositiveSchedule
 
 
 class APPOPolicy(fl.IMPALAPolicy):
-    """V-trace evaluates the target network, and the policy is clipped to stay near that."""
+    """APPO's policy: V-trace evaluates the target network, and clipping keeps the policy near it.
+
+    The surrogate is PPO's, on the ratio `π / max(π̄, μ / ρ)` for the target network π̄ and the
+    behaviour policy μ. Each policy has its own target network and KL coefficient.
+    """
 
     class Config(fl.IMPALAPolicy.Config):
         clip_param: PositiveSchedule = 0.4
+        """How far the probability ratio may move from 1."""
         target_worker_clipping: Positive = 2.0
+        """ρ, which caps the ratio at this many times the ratio to the behaviour policy."""
         tau: Fraction = 1.0
+        """How far a target update moves the target network toward the model. 1 copies it."""
         use_kl_loss: bool = False
+        """Whether to add an adaptive penalty on the KL divergence from the target network."""
         kl_coeff: Positive = 1.0
+        """The initial weight of the KL penalty."""
         kl_target: Positive = 0.01
+        """The KL aimed at. The weight grows by 50% above twice this, and halves below half."""
 
         @model_validator(mode="after")
         def _kl_is_used(self) -> Self:
@@ -85,12 +95,21 @@ def appo_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[str, 
 
 
 class APPO(fl.Algorithm):
-    """IMPALA with PPO's clipping, a target network, and each batch used several times."""
+    """IMPALA with PPO's clipping, a target network, and each batch used several times.
+
+    IMPACT (Luo et al. 2019, arXiv 1912.00167). Beside IMPALA's statistics it reports `kl`, and
+    `kl_coeff` with `use_kl_loss`. It counts `num_target_updates`, `num_steps_dropped` (evicted with
+    a use left) and `num_steps_dropped_untrained`, and has the timers `circular_buffer_add` and
+    `circular_buffer_sample`.
+    """
 
     class Config(APPOPolicy.Config, ActorLearnerConfig):
         circular_buffer_num_batches: Count = 8
+        """Batches in the circular buffer. A new one evicts the oldest."""
         circular_buffer_iterations_per_batch: Count = 2
-        target_network_update_freq: Positive = 2  # In passes over the whole circular buffer.
+        """How many times each batch may be drawn for training."""
+        target_network_update_freq: Positive = 2
+        """Time between target updates, in rounds of every use of every batch in the buffer."""
 
     policy_class = APPOPolicy
     execution_plan = appo_plan

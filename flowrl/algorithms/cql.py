@@ -13,12 +13,18 @@ from flowrl.configs import Count, ExplorationConfig, Fraction, NonNegative, Whol
 
 
 class CQLPolicy(fl.SACPolicy):
-    """SAC, whose critics also lower the values of actions that the dataset lacks."""
+    """CQL's policy: SAC's, whose critics also lower the values of actions that the dataset lacks.
+
+    The penalty is `log ∫ exp Q(s, ·) − Q(s, a)`, with a fixed weight: there is no Lagrange variant.
+    """
 
     class Config(fl.SACPolicy.Config):
         min_q_weight: NonNegative = 5.0
-        num_actions: Count = 10  # Drawn for each row from the policy, and as many uniformly.
+        """The weight of the conservative penalty. The larger, the closer to behaviour cloning."""
+        num_actions: Count = 10
+        """Actions per row drawn from the policy, and as many uniformly, to estimate the penalty."""
         random_timesteps: Whole = 0
+        """Env steps of random actions at the start. It cannot be set offline."""
 
     learns_offline = True
 
@@ -69,13 +75,19 @@ class CQLPolicy(fl.SACPolicy):
 
 
 class DiscreteCQLPolicy(fl.QPolicy):
-    """Double Q-learning with the same penalty, which is exact here. Its model is DQN's."""
+    """CQL's policy for Discrete actions: double Q-learning on DQN's model, with an exact penalty.
+
+    `CQL` picks it by itself. Pass it as `policy=` to set `dueling` too.
+    """
 
     class Config(fl.QPolicy.Config):
         lr: NonNegative = 3e-4
         tau: Fraction = 0.005
+        """How far a target update moves the target network toward the model. 1 copies it."""
         min_q_weight: NonNegative = 5.0
+        """The weight of the conservative penalty. The larger, the closer to behaviour cloning."""
         dueling: bool = True
+        """Whether the output layer gives a state value and zero-mean advantages."""
         exploration_config: ExplorationConfig = Field(
             default_factory=lambda: ExplorationConfig(epsilon_timesteps=0)
         )
@@ -101,7 +113,11 @@ class DiscreteCQLPolicy(fl.QPolicy):
 
 
 class CQL(fl.OfflineAlgorithm):
-    """Offline, for Discrete or bounded continuous actions: distrusts those the dataset lacks."""
+    """Offline, for Discrete or bounded continuous actions: distrusts those the dataset lacks.
+
+    Conservative Q-Learning (Kumar et al. 2020, arXiv 2006.04779). It reports `td_loss`, `cql_loss`
+    and `mean_q`, and for continuous actions SAC's statistics too.
+    """
 
     class Config(CQLPolicy.Config, fl.OfflineAlgorithm.Config):
         min_sample_timesteps_per_reporting: Whole = 5120

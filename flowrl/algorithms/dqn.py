@@ -13,15 +13,25 @@ from flowrl.configs import Count, Positive, PrioritizedAlgorithmConfig, Real
 
 
 class DQNPolicy(fl.QPolicy):
+    """DQN's policy, whose loss is the Huber loss of the TD error, or C51's cross-entropy."""
+
     class Config(fl.QPolicy.Config):
         double_q: bool = True
+        """Whether the online network picks the next action that the target network values."""
         dueling: bool = True
+        """Whether the output layer gives a state value and zero-mean advantages."""
         n_step: Count = 1
+        """Steps of rewards in each return. Shorter fragments are lengthened to this."""
         noisy: bool = False
+        """Whether dense layers have learned noise (NoisyNet), on top of `exploration_config`."""
         sigma0: Positive = 0.5
-        num_atoms: Count = 1  # More than one is C51.
+        """The initial scale of the noisy layers' noise."""
+        num_atoms: Count = 1
+        """Atoms in the distribution of returns (C51). 1 learns only the mean."""
         v_min: Real = -10.0
+        """The lowest atom. The atoms must span the discounted returns."""
         v_max: Real = 10.0
+        """The highest atom. The atoms must span the discounted returns."""
 
         @model_validator(mode="after")
         def _extensions_agree(self) -> Self:
@@ -121,7 +131,10 @@ def dqn_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[str, A
 
 
 class DQN(fl.Algorithm):
-    """Off-policy, for Discrete actions: double, dueling, prioritized, n-step, noisy and C51."""
+    """Off-policy, for Discrete actions: double, dueling, prioritized, n-step, noisy and C51.
+
+    Those are the extensions of Rainbow (Hessel et al. 2017, arXiv 1710.02298). It reports `mean_q`.
+    """
 
     class Config(DQNPolicy.Config, PrioritizedAlgorithmConfig):
         pass

@@ -13,12 +13,14 @@ from flowrl.configs import Count, NonNegative, NumWorkers, Positive, Whole
 
 
 class IMPALAPolicy(fl.A2CPolicy):
-    """A2C's model and loss, on the advantages and value targets of V-trace."""
+    """IMPALA's policy: A2C's model and loss, on the advantages and value targets of V-trace."""
 
     class Config(fl.A2CPolicy.Config):
         lr: NonNegative = 5e-4
         vtrace_clip_rho_threshold: Positive = 1.0
+        """V-trace's ρ̄: the cap on the importance weights in the value targets."""
         vtrace_clip_pg_rho_threshold: Positive = 1.0
+        """The cap on the importance weights in the policy gradient."""
 
     def prepare(self, batch: fl.SampleBatch) -> dict[str, np.ndarray]:
         """V-trace depends on the weights as they now are, so any earlier advantages are ignored."""
@@ -52,9 +54,13 @@ class ActorLearnerConfig(fl.Algorithm.Config):
     rollout_fragment_length: Count | Literal["auto"] = 50
     train_batch_size: Count = 500
     broadcast_interval: Count = 1
+    """Batches trained between two broadcasts of the weights to all workers."""
     max_requests_in_flight_per_worker: Count = 2
+    """Fragments asked of a worker at once. 1 lowers the policy lag; 2 keeps the worker busy."""
     replay_proportion: NonNegative = 0.0
+    """Old fragments replayed for each new one. 0 turns replay off."""
     replay_buffer_num_slots: Whole = 100
+    """Fragments kept for that replay."""
     min_time_s_per_reporting: NonNegative = 1.0
 
     @model_validator(mode="after")
@@ -89,10 +95,15 @@ def impala_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[str
 
 
 class IMPALA(fl.Algorithm):
-    """Asynchronous, for any space: workers run ahead, and V-trace corrects for their lag."""
+    """Asynchronous, for any space: workers run ahead, and V-trace corrects for their lag.
+
+    Espeholt et al. 2018, arXiv 1802.01561. It reports `policy_loss`, `vf_loss`, `entropy` and
+    `policy_lag`, and counts `num_weight_broadcasts`.
+    """
 
     class Config(IMPALAPolicy.Config, ActorLearnerConfig):
         learner_queue_size: Count = 2
+        """Batches that may wait for the learner. A full queue holds the workers back."""
 
     policy_class = IMPALAPolicy
     execution_plan = impala_plan

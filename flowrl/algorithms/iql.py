@@ -13,14 +13,22 @@ from flowrl.configs import NonNegative, Positive, Real, Whole
 
 
 class IQLPolicy(fl.TwinCriticPolicy):
-    """Its model is SAC's, and a `value(obs)`. Actions are scaled to [−1, 1] here."""
+    """IQL's policy. Its model is SAC's with a `value(obs)`, and actions are scaled to [−1, 1].
+
+    With `A = min Q̄(s, a) − V(s)`, V minimises the expectile loss of A, each critic
+    `(Q − r − γ V(s′))²`, and the actor `−exp(beta A) log π(a)`.
+    """
 
     class Config(fl.TwinCriticPolicy.Config):
         lr: NonNegative = 3e-4
         expectile: Annotated[Real, Field(gt=0, lt=1)] = 0.7
-        beta: NonNegative = 3.0  # The inverse temperature of the weights. 0 is behaviour cloning.
+        """The expectile of Q that V learns: 0.5 values the data's policy, near 1 its best."""
+        beta: NonNegative = 3.0
+        """The inverse temperature of the advantage weights. 0 is behaviour cloning."""
         max_weight: Positive = 100.0
+        """The cap on a row's exponential advantage weight."""
         random_timesteps: Whole = 0
+        """Env steps of random actions at the start. It cannot be set offline."""
 
     optional_weights = ("value", "actor.log_alpha")
     learns_offline = True
@@ -72,7 +80,11 @@ class IQLPolicy(fl.TwinCriticPolicy):
 
 
 class IQL(fl.OfflineAlgorithm):
-    """Offline, for bounded continuous actions: values only actions that the dataset has."""
+    """Offline, for bounded continuous actions: values only actions that the dataset has.
+
+    Implicit Q-Learning (Kostrikov et al. 2021, arXiv 2110.06169). It reports `value_loss`,
+    `critic_loss`, `actor_loss` and `mean_q`.
+    """
 
     class Config(IQLPolicy.Config, fl.OfflineAlgorithm.Config):
         pass

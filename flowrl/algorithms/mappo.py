@@ -12,7 +12,7 @@ class MAPPOModelConfig(ModelConfig):
 
 
 class MAPPOPolicy(fl.PPOPolicy):
-    """PPO's loss. Each agent acts on its own observation; its critic sees the global state too."""
+    """MAPPO's policy: PPO's loss, with a critic that sees the global state too."""
 
     class Config(fl.PPOPolicy.Config):
         entropy_coeff: fl.Schedule = 0.001
@@ -26,7 +26,11 @@ class MAPPOPolicy(fl.PPOPolicy):
 
 
 class MAPPO(fl.Algorithm):
-    """On-policy, for cooperating agents and any space: PPO's plan, with a central critic."""
+    """On-policy, for cooperating agents and any space: PPO's plan, with a central critic.
+
+    Yu et al. 2022, arXiv 2103.01955. Each agent acts on its own observation, and maximises its own
+    reward. It reports PPO's statistics.
+    """
 
     class Config(MAPPOPolicy.Config, fl.PPO.Config):
         env_state: StateSource = "auto"

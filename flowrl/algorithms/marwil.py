@@ -12,6 +12,8 @@ from flowrl.configs import Fraction, NonNegative, Positive
 
 
 class BCPolicy(fl.ActorCriticPolicy):
+    """The policy of behaviour cloning, whose loss is `−log π(a)`. Its model has no critic."""
+
     class Config(fl.ActorCriticPolicy.Config):
         lr: NonNegative = 1e-3
 
@@ -30,11 +32,21 @@ class BCPolicy(fl.ActorCriticPolicy):
 
 
 class MARWILPolicy(BCPolicy):
+    """MARWIL's policy, whose loss is `−exp(beta A / c) log π(a) + vf_coeff ½ A²`.
+
+    A is the discounted return less V(s), and c² a moving average of A². Where the record stops
+    before the episode terminates, V of the last observation stands for the rest.
+    """
+
     class Config(BCPolicy.Config):
-        beta: NonNegative = 1.0  # 0 is behaviour cloning.
+        beta: NonNegative = 1.0
+        """The inverse temperature of the advantage weights. 0 is behaviour cloning."""
         vf_coeff: NonNegative = 1.0
+        """The weight of the value loss."""
         max_weight: Positive = 20.0
+        """The cap on a row's exponential advantage weight."""
         moving_average_sqd_adv_norm_update_rate: Fraction = 0.01
+        """The step size of the moving average of squared advantages, which normalises them."""
 
         @model_validator(mode="after")
         def _advantages_are_used(self) -> Self:
@@ -76,7 +88,10 @@ class MARWILPolicy(BCPolicy):
 
 
 class BC(fl.OfflineAlgorithm):
-    """Offline, for any space: imitates the dataset's actions."""
+    """Offline, for any space: imitates the dataset's actions.
+
+    Behaviour cloning. It reports `policy_loss` and `entropy`. `gamma` only goes to `go_online`.
+    """
 
     class Config(BCPolicy.Config, fl.OfflineAlgorithm.Config):
         pass
@@ -85,7 +100,11 @@ class BC(fl.OfflineAlgorithm):
 
 
 class MARWIL(fl.OfflineAlgorithm):
-    """Offline, for any space: imitates most those actions that did better than expected."""
+    """Offline, for any space: imitates most those actions that did better than expected.
+
+    Wang et al., NeurIPS 2018. It reports `policy_loss`, `vf_loss` and `entropy`. The columns
+    `eps_id` and `t` let it follow an episode from one file to the next. It refuses n-step rows.
+    """
 
     class Config(MARWILPolicy.Config, fl.OfflineAlgorithm.Config):
         pass

@@ -12,18 +12,27 @@ from flowrl.configs import Count, Fraction, NonNegative, Positive, PositiveSched
 
 
 class PPOPolicy(fl.ActorCriticPolicy):
+    """PPO's policy: the clipped surrogate, a value loss, an entropy bonus and a KL penalty."""
+
     class Config(fl.ActorCriticPolicy.Config):
         lr: NonNegative = 3e-4
         adam_epsilon: Positive = 1e-5
         grad_clip: Positive | None = 0.5
         lambda_: Fraction = 0.95
         clip_param: PositiveSchedule = 0.2
+        """How far the probability ratio may move from 1."""
         vf_loss_coeff: NonNegative = 0.5
-        value_clip: Positive | None = None  # How far a value gains by moving from `vf_preds`.
+        """The weight of the value loss."""
+        value_clip: Positive | None = None
+        """How far a value may move from its old prediction, in reward units. None is no limit."""
         entropy_coeff: fl.Schedule = 0.0
-        kl_coeff: NonNegative = 0.0  # Where the adaptive KL penalty starts; 0 leaves it out.
+        """The weight of the entropy bonus."""
+        kl_coeff: NonNegative = 0.0
+        """The initial weight of the adaptive KL penalty. 0 leaves the penalty out."""
         kl_target: Positive = 0.01
-        early_stop_kl: Positive | None = None  # The passes over a batch end at this KL.
+        """The KL aimed at. The weight grows by 50% above twice this, and halves below half."""
+        early_stop_kl: Positive | None = None
+        """Training on a batch stops at the first minibatch with a larger KL. None never stops."""
 
         @model_validator(mode="after")
         def _kl_is_used(self) -> Self:
@@ -100,12 +109,19 @@ def ppo_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[str, A
 
 
 class PPO(fl.Algorithm):
-    """On-policy, for any space: several clipped passes over each fresh batch."""
+    """On-policy, for any space: several clipped passes over each fresh batch.
+
+    Proximal Policy Optimization (Schulman et al. 2017, arXiv 1707.06347). It reports `policy_loss`,
+    `vf_loss`, `entropy`, `kl`, `clip_fraction`, `explained_variance` and `policy_lag`; and
+    `kl_coeff` and `stop_early` if their settings are on. Without `kl_coeff`, `kl` is estimated from
+    the actions taken.
+    """
 
     class Config(PPOPolicy.Config, fl.Algorithm.Config):
         num_sgd_iter: Count = 10
         sgd_minibatch_size: Whole = 128
         reward_scaling: bool = False
+        """Whether to train on rewards divided by the running standard deviation of the return."""
 
     policy_class = PPOPolicy
     execution_plan = ppo_plan

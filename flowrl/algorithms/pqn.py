@@ -32,13 +32,14 @@ class PQNExplorationConfig(ExplorationConfig):
 
 
 class PQNPolicy(fl.QPolicy):
-    """Regresses Q on the Q(λ) returns of a fresh batch."""
+    """PQN's policy, which regresses Q on the Q(λ) returns of a fresh batch."""
 
     class Config(fl.QPolicy.Config):
         lr: NonNegative = 2.5e-4
         optimizer: str | Callable[..., Any] = "radam"
         grad_clip: Positive | None = 10.0
         lambda_: Fraction = 0.65
+        """The λ of the Q(λ) returns. 0 is one-step Q-learning."""
         model: PQNModelConfig = Field(default_factory=PQNModelConfig)
         exploration_config: PQNExplorationConfig = Field(default_factory=PQNExplorationConfig)
 
@@ -69,7 +70,10 @@ def pqn_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[str, A
 
 
 class PQN(fl.Algorithm):
-    """For Discrete actions: Q-learning on fresh batches, with no replay and no target network."""
+    """For Discrete actions: Q-learning on fresh batches, with no replay and no target network.
+
+    Parallelised Q-Network (Gallici et al. 2024, arXiv 2407.04811). It reports `mean_q`.
+    """
 
     class Config(PQNPolicy.Config, fl.Algorithm.Config):
         num_envs_per_worker: Count = 4

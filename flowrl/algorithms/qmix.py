@@ -58,14 +58,22 @@ class QMIXExplorationConfig(ExplorationConfig):
 
 
 class QMIXPolicy(fl.QPolicy):
-    """The model is one agent's Q-network, as in DQN. The mixer joins it as `model.mixer`."""
+    """QMIX's and VDN's policy: one agent's Q-network, and for QMIX a mixer as `model.mixer`.
+
+    The loss is the mean squared TD error of the team's value, in which an absent agent counts as 0.
+    """
 
     class Config(fl.QPolicy.Config):
         mixer: Literal["qmix", "vdn"] = "qmix"
+        """How the agents' Q-values combine: by a monotonic network ("qmix") or a sum ("vdn")."""
         mixing_embed_dim: Count = 32
+        """The width of the mixer's hidden layer."""
         hypernet_embed: Count = 64
+        """The width of the hypernetworks that make the mixer's weights from the state."""
         double_q: bool = True
+        """Whether the online network picks the next actions that the target network values."""
         n_step: Count = 1
+        """Steps of rewards in each return. Shorter fragments are lengthened to this."""
         grad_clip: Positive | None = 10.0
         model: QMIXModelConfig = Field(default_factory=QMIXModelConfig)
         exploration_config: QMIXExplorationConfig = Field(default_factory=QMIXExplorationConfig)
@@ -135,12 +143,17 @@ class QMIXReplayConfig(PrioritizedReplayConfig):
 
 
 class QMIX(fl.Algorithm):
-    """Off-policy, for cooperating agents with Discrete actions: their Q-values mix into one."""
+    """Off-policy, for cooperating agents with Discrete actions: their Q-values mix into one.
+
+    Rashid et al. 2018, arXiv 1803.11485; with `mixer="vdn"`, Sunehag et al. 2017, arXiv 1706.05296.
+    Each agent draws for itself whether to act at random. It reports the team's `mean_q`.
+    """
 
     class Config(QMIXPolicy.Config, PrioritizedAlgorithmConfig):
         env_state: StateSource = "auto"
         obs_agent_id: bool = True
         train_batch_size: Count = 128
+        """Env steps drawn from replay for each update, each with all its agents."""
         target_network_update_freq: Whole = 200
         replay_buffer_config: QMIXReplayConfig = Field(default_factory=QMIXReplayConfig)
 

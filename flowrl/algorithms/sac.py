@@ -13,13 +13,19 @@ from flowrl.configs import ControlAlgorithmConfig, NonNegative, Positive, Real
 
 
 class SACPolicy(fl.TwinCriticPolicy):
-    """Actions are scaled to [−1, 1] here. A batch has standard normal `noise` and `next_noise`."""
+    """SAC's policy: a tanh-squashed Gaussian actor, two critics and a learned temperature α.
+
+    Actions are scaled to [−1, 1] here. A batch has standard normal `noise` and `next_noise`.
+    """
 
     class Config(fl.TwinCriticPolicy.Config):
         lr: NonNegative = 3e-4
-        fixed_alpha: NonNegative | None = None  # The temperature. None learns it.
+        fixed_alpha: NonNegative | None = None
+        """A constant temperature α, the weight of the entropy. None learns it."""
         initial_alpha: Positive = 1.0
-        target_entropy: Real | Literal["auto"] = "auto"  # Minus the number of action dimensions.
+        """The initial value of the learned temperature."""
+        target_entropy: Real | Literal["auto"] = "auto"
+        """The entropy that α is tuned for. "auto" is minus the number of action dimensions."""
 
         @model_validator(mode="after")
         def _alpha_is_learned(self) -> Self:
@@ -46,7 +52,12 @@ class SACPolicy(fl.TwinCriticPolicy):
         }
 
     def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """An action for each row, tanh(u) for a Gaussian u, and its log-probability."""
+        """An action for each row, tanh(u) for a Gaussian u, and its log-probability.
+
+        Args:
+            obs: The observations.
+            noise: Standard normal numbers, in the actions' shape.
+        """
         mean, log_std = self.model.actor(obs).chunk(2, dim=1)
         log_std = log_std.clamp(-20, 2)
         u = mean + log_std.exp() * noise
@@ -55,6 +66,7 @@ class SACPolicy(fl.TwinCriticPolicy):
         return u.tanh(), (gaussian - squashing).sum(1)
 
     def alpha(self) -> Tensor:
+        """The temperature now, with no gradient."""
         if self.config.fixed_alpha is not None:
             return self.current("fixed_alpha")
         return self.model.actor.log_alpha.detach().exp()
@@ -79,7 +91,11 @@ class SACPolicy(fl.TwinCriticPolicy):
         return losses.mean(), {"mean_q": q[0].mean(), "td_error": (q - target).abs().mean(0)}
 
     def actor_loss(self, batch: fl.Tensors) -> fl.Loss:
-        """The actor's loss, and the temperature's."""
+        """The actor's loss, `α log π(a) − min Q(s, a)`, plus the temperature's.
+
+        Args:
+            batch: The minibatch.
+        """
         actions, log_probs = self.sample(batch["obs"], batch["noise"])
         alpha, entropy = self.alpha(), -log_probs.mean()
         loss = -alpha * entropy - self.min_q(self.model, batch["obs"], actions).mean()
@@ -95,7 +111,11 @@ class SACPolicy(fl.TwinCriticPolicy):
 
 
 class SAC(fl.Algorithm):
-    """Off-policy, for bounded continuous actions: maximises return plus entropy."""
+    """Off-policy, for bounded continuous actions: maximises return plus entropy.
+
+    Soft Actor-Critic (Haarnoja et al. 2018, arXiv 1812.05905). It reports `mean_q`, `critic_loss`,
+    `actor_loss`, `alpha` and `entropy`.
+    """
 
     class Config(SACPolicy.Config, ControlAlgorithmConfig):
         pass

@@ -11,6 +11,8 @@ from flowrl.configs import ReplayAlgorithmConfig
 
 
 class SimpleQPolicy(fl.QPolicy):
+    """SimpleQ's policy, whose loss is the Huber loss of `Q(s, a) − r − γ max Q̄(s′, ·)`."""
+
     has_target = True
 
     def make_model(self) -> nn.Module:
@@ -38,7 +40,10 @@ def simple_q_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[s
 
 
 class SimpleQ(fl.Algorithm):
-    """Off-policy, for Discrete actions: a Q-network, a target network and uniform replay."""
+    """Off-policy, for Discrete actions: a Q-network, a target network and uniform replay.
+
+    Deep Q-learning with nothing added (Mnih et al. 2015). It reports `mean_q`.
+    """
 
     class Config(SimpleQPolicy.Config, ReplayAlgorithmConfig):
         target_network_update_by: Literal["sampled", "trained"] = "trained"

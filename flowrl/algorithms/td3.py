@@ -10,16 +10,21 @@ from flowrl.configs import ControlAlgorithmConfig, Count, NonNegative
 
 
 class TD3Policy(fl.TwinCriticPolicy):
-    """Actions are scaled to [−1, 1] here. A batch has standard normal `next_noise`."""
+    """TD3's policy: a deterministic actor, two critics, and noise on the target's actions.
+
+    Actions are scaled to [−1, 1] here. A batch has standard normal `next_noise`.
+    """
 
     class Config(fl.TwinCriticPolicy.Config):
-        """Noise is measured in half-widths of the action space."""
-
         lr: NonNegative = 1e-3
-        policy_delay: Count = 2  # Critic updates for each one of the actor and the targets.
+        policy_delay: Count = 2
+        """Critic updates for each update of the actor and the target networks."""
         exploration_noise: NonNegative = 0.1
+        """The standard deviation of the noise on actions taken, in half-widths of the space."""
         target_noise: NonNegative = 0.2
+        """The standard deviation of the noise on target actions, in half-widths of the space."""
         target_noise_clip: NonNegative = 0.5
+        """The limit on the noise on target actions, in half-widths of the space."""
 
     acting_settings = ("exploration_noise",)
 
@@ -52,6 +57,11 @@ class TD3Policy(fl.TwinCriticPolicy):
         return losses.mean(), {"mean_q": q[0].mean(), "td_error": errors.abs().mean(0)}
 
     def actor_loss(self, batch: fl.Tensors) -> fl.Loss:
+        """The actor's loss, `−Q₁(s, π(s))`.
+
+        Args:
+            batch: The minibatch.
+        """
         actions = self.model.actor(batch["obs"]).tanh()
         return -self.model.critics[0](batch["obs"], actions).mean()
 
@@ -66,7 +76,11 @@ class TD3Policy(fl.TwinCriticPolicy):
 
 
 class TD3(fl.Algorithm):
-    """Off-policy, for bounded continuous actions: a deterministic actor and two critics."""
+    """Off-policy, for bounded continuous actions: a deterministic actor and two critics.
+
+    Twin Delayed DDPG (Fujimoto et al. 2018, arXiv 1802.09477). It reports `mean_q`, `critic_loss`
+    and `actor_loss`.
+    """
 
     class Config(TD3Policy.Config, ControlAlgorithmConfig):
         pass

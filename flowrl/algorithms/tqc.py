@@ -11,12 +11,15 @@ from flowrl.configs import ControlAlgorithmConfig, Count, Whole
 
 
 class TQCPolicy(fl.SACPolicy):
-    """SAC's actor, with critics that give quantiles of the return: [rows, n_quantiles] each."""
+    """TQC's policy: SAC's actor, with critics that each give quantiles, `[rows, n_quantiles]`."""
 
     class Config(fl.SACPolicy.Config):
         n_critics: Count = 2
+        """The number of critics."""
         n_quantiles: Count = 25
+        """Quantiles of the return that each critic gives."""
         top_quantiles_to_drop_per_net: Whole = 2
+        """Highest pooled target quantiles dropped, per critic. More is more pessimistic."""
 
         @model_validator(mode="after")
         def _some_are_kept(self) -> Self:
@@ -80,7 +83,11 @@ def quantile_huber(z: Tensor, fractions: Tensor, targets: Tensor) -> Tensor:
 
 
 class TQC(fl.Algorithm):
-    """Off-policy, for bounded continuous actions: SAC with distributional critics."""
+    """Off-policy, for bounded continuous actions: SAC with distributional critics.
+
+    Truncated Quantile Critics (Kuznetsov et al. 2020, arXiv 2005.04269). It reports SAC's
+    statistics.
+    """
 
     class Config(TQCPolicy.Config, ControlAlgorithmConfig):
         pass

@@ -15,7 +15,11 @@ from flowrl.envs.layers import layers_of
 from flowrl.errors import ConfigError, DataError
 
 StateSource = bool | Literal["auto", "observations"]
-"""The setting `env_state`. True is the env's `state()`, and "auto" prefers that."""
+"""The type of the setting `env_state`, which says where the global state comes from.
+
+True is the env's `state()`. `"observations"` is those of all `possible_agents` end to end, with
+zeros for the absent. `"auto"` is the first if the env has it, or else the second. False is none.
+"""
 
 
 class JointObservations:

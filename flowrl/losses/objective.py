@@ -14,7 +14,12 @@ from flowrl.errors import ConfigError
 from flowrl.losses.outputs import TOTAL_LOSS, Outputs
 
 Loss = Tensor | tuple[Tensor, Mapping[str, Any]]
-"""The number to minimise, alone or with a dict of other outputs."""
+"""What a loss returns: the scalar to minimise, alone or with a dict of other outputs.
+
+An output that is one number is a statistic, averaged over the minibatches. One with a value for
+each row is handed back in the batch's order, and `td_error` becomes the row's priority in replay.
+If `stop_early` is above 0, this step and the rest of the batch's are not taken.
+"""
 
 Gradients = Sequence[Tensor | None]
 

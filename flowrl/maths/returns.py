@@ -21,9 +21,22 @@ def generalized_advantages(
     gamma: float,
     lambda_: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`(advantages [B], value_targets [B])` by GAE (Schulman et al., arXiv 1506.02438).
+    """Advantages and value targets by GAE (Schulman et al., arXiv 1506.02438).
 
-    A_t = δ_t + γ λ A_{t+1}, and the target is A_t + V(s_t).
+    `A_t = δ_t + γ λ A_{t+1}`, and the target is `A_t + V(s_t)`. Each array has one number per step.
+
+    Args:
+        rewards: The reward of each step.
+        values: The value of each step's observation.
+        next_values: The value of each step's `new_obs`.
+        terminateds: True where the episode terminated, which zeroes the bootstrap.
+        ends: True where the next row does not follow this one, as `SampleBatch.trajectory_ends()`
+            gives.
+        gamma: The discount factor.
+        lambda_: GAE's λ.
+
+    Returns:
+        `(advantages, value_targets)`, as float32.
     """
     errors = _td_errors(rewards, values, next_values, terminateds, gamma)
     advantages = _scan_backwards(errors, _onward_discounts(terminateds, ends, gamma * lambda_))
@@ -39,9 +52,20 @@ def lambda_returns(
     gamma: float,
     lambda_: float,
 ) -> np.ndarray:
-    """`returns [B]` by TD(λ) (Sutton and Barto, Reinforcement Learning, section 12.1).
+    """Returns by TD(λ) (Sutton and Barto, Reinforcement Learning, section 12.1).
 
-    G_t = r_t + γ ((1 − λ) V(s_{t+1}) + λ G_{t+1}). With max Q as `next_values`, it is Peng's Q(λ).
+    `G_t = r_t + γ ((1 − λ) V(s_{t+1}) + λ G_{t+1})`. Each array has one number per step.
+
+    Args:
+        rewards: The reward of each step.
+        next_values: The value of each step's `new_obs`. With max Q, the result is Peng's Q(λ).
+        terminateds: True where the episode terminated, which zeroes the bootstrap.
+        ends: True where the next row does not follow this one. There, `G_{t+1}` is `next_values`.
+        gamma: The discount factor.
+        lambda_: The λ of the returns.
+
+    Returns:
+        The return of each step, as float32.
     """
     onward = _onward_discounts(terminateds, ends, gamma * lambda_)
     onward[-1:] = 0.0
@@ -62,14 +86,28 @@ def vtrace(
     rho_bar: float = 1.0,
     pg_rho_bar: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`(advantages [B], value_targets [B])` by V-trace (Espeholt et al., arXiv 1802.01561).
+    """Advantages and value targets by V-trace (Espeholt et al., arXiv 1802.01561).
 
-    With w = exp(`log_weights`), the ratio of the target policy to the one that acted:
+    Each array has one number per step. With `w = exp(log_weights)`:
 
         v_t = V(s_t) + min(ρ̄, w_t) δ_t + γ_t λ min(1, w_t) (v_{t+1} − V(s_{t+1}))
         A_t = min(ρ̄_pg, w_t) (r_t + γ_t v_{t+1} − V(s_t))
 
-    At an end, v_{t+1} is `next_values`.
+    Args:
+        log_weights: The log ratio of each action's probability under the target policy to that
+            under the behaviour policy.
+        rewards: The reward of each step.
+        values: The value of each step's observation.
+        next_values: The value of each step's `new_obs`.
+        terminateds: True where the episode terminated, and so `γ_t` is 0.
+        ends: True where the next row does not follow this one. There, `v_{t+1}` is `next_values`.
+        gamma: The discount factor.
+        lambda_: The λ of the traces.
+        rho_bar: ρ̄, the cap on the weights in the value targets.
+        pg_rho_bar: The cap on the weights in the advantages.
+
+    Returns:
+        `(advantages, value_targets)`, as float32.
     """
     weights = np.exp(np.minimum(log_weights, _MAX_LOG_WEIGHT), dtype=np.float64)
     errors = _td_errors(rewards, values, next_values, terminateds, gamma)
@@ -85,10 +123,18 @@ def vtrace(
 def n_step_returns(
     rewards: np.ndarray, ends: np.ndarray, *, gamma: float, n: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`(returns [B], discounts [B], last_rows [B])` over `n` steps, or as many as precede an end.
+    """Discounted sums of `n` rewards (Sutton and Barto, Reinforcement Learning, section 7.1).
 
-    Row i bootstraps from the `new_obs`, `terminateds` and `truncateds` of row `last_rows[i]`, with
-    `discounts[i]` = γ^steps (Sutton and Barto, Reinforcement Learning, section 7.1).
+    Args:
+        rewards: The reward of each step.
+        ends: True where the next row does not follow this one, which cuts a sum short.
+        gamma: The discount factor.
+        n: The most steps in a sum.
+
+    Returns:
+        `(returns, discounts, last_rows)`. Row i bootstraps from the `new_obs`, `terminateds` and
+            `truncateds` of row `last_rows[i]`, with `discounts[i]`, which is γ to the power of its
+            steps.
     """
     count = len(rewards)
     if count * n <= _FEW_ROWS:

@@ -19,13 +19,20 @@ State = Tensor | RecurrentState | None
 
 
 class ActorCritic(BuiltInModel):
-    """An actor and a critic; or with `vf_share_layers`, one network whose last output is the value.
+    """The built-in model of the policy-gradient algorithms: an actor and a critic.
 
-    Choices are categorical, and continuous actions Gaussian with a learned `log_std`. Its outputs
-    are in half-widths from the middle of the action space, so that the env's units do not matter.
+    `forward(obs)` gives the action distribution and the values. Discrete choices are categorical,
+    and continuous actions Gaussian with a learned `log_std`. Its outputs are in half-widths from
+    the middle of the action space, so that the env's units do not matter.
 
-    With a `state_space` the critic is central: `forward` leaves the values to `value`, which sees
-    the column `env_state` beside the observation, and has no memory.
+    Args:
+        observation_space: The policy's observation space.
+        action_space: The policy's action space.
+        config: The policy's `config.model`. With `vf_share_layers` there is one network, whose last
+            output is the value.
+        critic: Whether it has a critic. Without one the values are None, unless layers are shared.
+        state_space: The space of the column `env_state`, for a central critic. `forward` then
+            leaves the values to `value(obs, env_state)`, which is not recurrent.
     """
 
     holds_state = True
@@ -39,7 +46,6 @@ class ActorCritic(BuiltInModel):
         critic: bool = True,
         state_space: Space | None = None,
     ) -> None:
-        """Without a `critic` its values are None, unless they come free with the actor's."""
         super().__init__()
         actions = ActionCodec(action_space)
         self.categories = actions.categories

@@ -9,33 +9,83 @@ from flowrl.models.activations import checked_activation
 from flowrl.settings import Count, Real, Settings
 
 Activation = Annotated[str | Callable[..., Any], PlainValidator(checked_activation)]
+"""The type of a setting that is an activation function.
+
+It is the name of one in `torch.nn`, such as `"relu"` or `"gelu"`; `"linear"`; or a module, its
+class or a function.
+"""
 
 
 class ModelConfig(Settings):
-    """A network is: an encoder, the hidden layers, an optional LSTM, and a linear output layer."""
+    """The settings under `model`: an encoder, hidden layers, an optional LSTM and an output layer.
+
+    Each image in an observation gets convolutions of its own, with ReLUs, and the other parts join
+    their output. Channels may come first or last, and a stack of colour frames has four axes, in
+    any order that keeps height beside width. A narrow strip, such as a stack of vectors, is no
+    image.
+
+    | A `Box` or `MultiBinary` of | Is an image with sides of at least |
+    |---|---|
+    | Booleans or integers, with two to four axes | 5 |
+    | Floats with finite bounds, with three or four axes | 5 |
+    | Floats without bounds, with three or four axes | 16 |
+    | Floats with finite bounds, with two axes | 36 |
+
+    Each channel is scaled by its bounds into [0, 1], or into [-1, 1] if they span zero; bounds
+    beyond 65,535 count as none. A uint8 grid of 0 to 255 with a side under 8, such as MiniGrid's,
+    holds small codes, and is given as `log(1 + x) / 2`.
+
+    | An image's shorter side | Default `conv_filters` |
+    |---|---|
+    | 36 or more | `[[32, 8, 4], [64, 4, 2], [64, 3, 1]]` |
+    | 16 to 35 | `[[16, 4, 2], [32, 3, 2]]` |
+    | 5 to 15 | `[[16, 3, 1]]` |
+
+    With `legacy_images`, an image is a `Box` with three axes or a uint8 one with two, with sides of
+    at least 8 for uint8 and 16 otherwise. Bytes are divided by 255, and nothing else is scaled.
+    """
 
     sde_log_std_init: ClassVar[float] = -1.0
 
     fcnet_hiddens: list[Count] = Field(default=[256, 256])
-    critic_hiddens: list[Count] | None = None  # None is `fcnet_hiddens`.
+    """The widths of the hidden layers."""
+    critic_hiddens: list[Count] | None = None
+    """The widths of a separate critic's hidden layers. None is `fcnet_hiddens`."""
     fcnet_activation: Activation = "tanh"
-    layer_norm: bool = False  # Before each hidden layer's activation.
+    """The hidden layers' activation: a name such as "relu" or "gelu", a module or a function."""
+    layer_norm: bool = False
+    """Whether a `LayerNorm` comes before each hidden layer's activation."""
     vf_share_layers: bool = False
-    log_std_init: Real = 0.0  # With `use_sde`, `sde_log_std_init`.
-    use_sde: bool = False  # State-dependent exploration, for continuous actions.
-    sde_sample_freq: Count = 8  # Steps for which its noise is held.
+    """Whether the value is one more output of the actor, with no separate critic network."""
+    log_std_init: Real = 0.0
+    """The initial log standard deviation of a policy gradient's continuous actions, in half-widths
+    of a bounded space. With `use_sde` it is that of the noise's weights, and the default is -1, or
+    -3 in SAC and TQC.
+    """
+    use_sde: bool = False
+    """Whether continuous actions are explored with state-dependent noise (gSDE)."""
+    sde_sample_freq: Count = 8
+    """Env steps for which gSDE's noise is held."""
 
-    # The encoder for images: (channels, kernel, stride) for each layer. None picks by size.
     conv_filters: list[tuple[Count, Count, Count]] | None = None
-    # Find and scale images as version 1 did. None is False, or what a restored checkpoint had.
+    """`[channels, kernel, stride]` of each convolution for images. None picks them by size."""
     legacy_images: bool | None = None
-    # An encoder of your own: a module, or `make(observation_space, **custom_model_config)`.
+    """Whether to detect and scale images as version 1 did. None is False, or what a restored
+    checkpoint had; `set_weights` does not carry it over.
+    """
     custom_model: Callable[..., Any] | None = None
+    """An encoder of your own: a module, which each network copies, or a class or function that
+    makes one, given the observation space if it takes one. None is the built-in encoder.
+    """
     custom_model_config: dict[str, Any] = Field(default={})
+    """Keyword arguments for `custom_model`."""
 
     use_lstm: bool = False
+    """Whether an LSTM follows the hidden layers."""
     lstm_cell_size: Count = 64
+    """The width of the LSTM."""
     max_seq_len: Count = 20
+    """Steps that a recurrent model's gradient goes back through."""
 
     @model_validator(mode="before")
     @classmethod

@@ -35,11 +35,17 @@ class NoisyLinear(nn.Linear):
 
 
 class Network(nn.Module):
-    """The network that the settings under `model` describe, from observations to `num_outputs`.
+    """The network that the settings under `model` describe, for use as a part of your own model.
 
-    It is an encoder, the hidden layers, an optional LSTM and an output layer. `extra_inputs`
-    numbers, such as an action, join the features after the encoder. `hiddens` replaces
-    `fcnet_hiddens`. With `sigma0` the dense layers are noisy.
+    It is an encoder, the hidden layers, an optional LSTM and a linear output layer.
+
+    Args:
+        observation_space: The space of its inputs.
+        config: The policy's `config.model`.
+        num_outputs: The width of the output layer.
+        hiddens: The widths of the hidden layers, in place of `config.fcnet_hiddens`.
+        extra_inputs: How many numbers, such as an action's, join the features after the encoder.
+        sigma0: The initial scale of the dense layers' learned noise. None is no noise.
     """
 
     def __init__(
@@ -83,7 +89,19 @@ class Network(nn.Module):
         extra: Tensor | None = None,
         noise: Tensor | None = None,
     ) -> Any:
-        """The outputs. With an LSTM it takes a `state`, and gives them and the next one."""
+        """Run the network on a batch of observations.
+
+        Args:
+            obs: The observations, with a row for each step.
+            state: With an LSTM, the recurrent state, as `initial_state(rows)` or the last call
+                gave.
+            extra: `[rows, extra_inputs]`.
+            noise: With `sigma0`, a standard normal number for each input and output of each dense
+                layer. None runs without noise.
+
+        Returns:
+            `[rows, num_outputs]`; with an LSTM, that and the next state.
+        """
         noises = [None] * len(self.layers) if noise is None else noise.split(self.noise_sizes)
         x, last = self.features(obs, extra, noises), (self.layers[-1], noises[-1])
         if self.recurrence is None:

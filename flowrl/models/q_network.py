@@ -13,10 +13,16 @@ from flowrl.models.recurrence import RecurrentState
 
 
 class QNetwork(BuiltInModel):
-    """Q-values, [rows, actions]; or with several atoms their logits, [rows, actions, atoms].
+    """The built-in model of the Q-learners, whose `forward(obs)` gives `[rows, actions]` Q-values.
 
-    With `dueling` they are a value plus advantages. With `sigma0` the dense layers are noisy, and
-    `forward` takes `noise_size` standard normal numbers.
+    Args:
+        observation_space: The policy's observation space.
+        action_space: A Discrete space.
+        config: The policy's `config.model`.
+        dueling: Whether the Q-values are a state value plus zero-mean advantages.
+        num_atoms: Above 1, it gives the logits of a return distribution, `[rows, actions, atoms]`.
+        sigma0: The initial scale of the dense layers' learned noise, for which `forward` takes
+            `noise_size` standard normal numbers as `noise`. None is no noise.
     """
 
     def __init__(

@@ -17,7 +17,17 @@ class Critic(Network):
 
 
 class TwinCritics(BuiltInModel):
-    """An `actor` with `outputs_per_action` outputs for each action dimension, and its `critics`."""
+    """The built-in model of SAC, TD3 and TQC: an `actor(obs)`, and `critics` of `(obs, actions)`.
+
+    Args:
+        observation_space: The policy's observation space.
+        action_space: A bounded, continuous space.
+        config: The policy's `config.model`.
+        outputs_per_action: The actor's outputs for each action dimension: 1 for a deterministic
+            actor, 2 for means and then log standard deviations.
+        num_critics: The number of critics.
+        critic_outputs: Each critic's outputs, such as its quantiles.
+    """
 
     acting_parts = ("actor",)
 

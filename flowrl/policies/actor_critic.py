@@ -44,13 +44,19 @@ class ActorCriticPolicy(Policy):
     """The base of the policy-gradient policies. Its loss finds `advantages` and `value_targets`.
 
     The model's `forward(obs)` gives `(distribution, values)`. With `initial_state(rows)`, it takes
-    the state too, and gives the next one last. It may leave the values to `value(obs, ...)`, whose
-    further arguments name columns of the batch. Several values are a dict by reward column.
+    the recurrent state too, and gives the next one last. It may leave the values to
+    `value(obs, ...)`, whose further arguments name columns of the batch. Several values are a dict
+    by reward column. Workers act by the distribution's `sample`, and evaluation by its `mode`.
     """
 
     class Config(PolicyConfig):
         lambda_: Fraction = 1.0
-        clip_separately: bool = True  # Whether a critic apart from the actor has its own grad_clip.
+        """The λ of GAE or V-trace: 0 bootstraps after one step, 1 only where a trajectory is cut.
+        """
+        clip_separately: bool = True
+        """Whether a critic that shares no parameter with the actor has `grad_clip` to itself, so
+        that large rewards do not starve the actor.
+        """
 
     _form = ModelForm()
     _own_state = ("_form", "_actor", "_kept")
@@ -61,7 +67,9 @@ class ActorCriticPolicy(Policy):
         return ActorCritic(*spaces, self.config.model, critic=self.learns_values())
 
     def learns_values(self) -> bool:
-        """If not, the built-in model has no critic, and another's need give no values."""
+        """Whether it has a critic. If not, the built-in model has none, and yours need give no
+        values.
+        """
         return True
 
     def make_updates(self) -> Mapping[str, Update]:
@@ -70,7 +78,15 @@ class ActorCriticPolicy(Policy):
         return {"loss": Update(self.loss, optimizer, grad_clip=config.grad_clip, clip_apart=apart)}
 
     def forward(self, batch: Tensors) -> tuple[Any, Tensor]:
-        """The action distribution and the value of each row. Several values are [rows, heads]."""
+        """The action distribution and the value of each row.
+
+        Args:
+            batch: The minibatch.
+
+        Returns:
+            `(distribution, values)`. The built-in distribution has `log_prob`, `entropy` and `kl`.
+                The values are `[rows]`, or with several heads `[rows, heads]`.
+        """
         distribution, values = self._evaluate(self.model, batch)
         if isinstance(values, dict):
             values = torch.stack(list(values.values()), dim=1).squeeze(1)
@@ -80,7 +96,12 @@ class ActorCriticPolicy(Policy):
         return distribution, values
 
     def distribution(self, batch: Tensors, model: nn.Module | None = None) -> Any:
-        """The action distribution alone, by this policy's model or another, such as its target."""
+        """The action distribution of each row, without the values.
+
+        Args:
+            batch: The minibatch.
+            model: The model to run, such as `target_model`. None is the policy's own.
+        """
         model = self.model if model is None else model
         if not is_unchanged(model, ActorCritic):
             return self._evaluate(model, batch, with_values=False)[0]
@@ -89,7 +110,11 @@ class ActorCriticPolicy(Policy):
         return model.distribution(model.run(model.actor, batch["obs"], state)[0], batch["obs"])
 
     def entropy(self, distribution: Any) -> Tensor:
-        """Each row's; from a sample, if the distribution has no formula for it."""
+        """The entropy of each row, estimated from a sample if the distribution has no formula.
+
+        Args:
+            distribution: What `forward` or `distribution` gave.
+        """
         return distribution.entropy() if self._form.has_entropy else sampled_entropy(distribution)
 
     def estimator(self, columns: Columns) -> Callable[..., tuple[np.ndarray, np.ndarray]]:

@@ -37,25 +37,43 @@ def _is_positive(value: Any) -> Any:
 
 
 Schedule = Annotated[float | list[list[float]], PlainValidator(_as_schedule)]
-"""The type of a setting that is a number, or `[[timestep, value], ...]`."""
+"""The type of a setting that is a number, or a schedule `[[env steps sampled, value], ...]`.
+
+A schedule is linear between its points, and flat beyond them. `Policy.current` reads it.
+"""
 
 PositiveSchedule = Annotated[Schedule, AfterValidator(_is_positive)]
+"""The type of a setting that is a `Schedule` whose values are all above 0."""
 
 
 class PolicyConfig(Settings):
     """The settings that every policy has."""
 
     gamma: Fraction = 0.99
-    lr: NonNegative = 5e-4  # A schedule given here becomes `lr_schedule`.
-    lr_schedule: list[tuple[NonNegative, NonNegative]] | None = None  # It replaces `lr`.
+    """The discount factor."""
+    lr: NonNegative = 5e-4
+    """The learning rate. A schedule given here becomes `lr_schedule`."""
+    lr_schedule: list[tuple[NonNegative, NonNegative]] | None = None
+    """`[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces
+    `lr`; None keeps `lr` constant.
+    """
     grad_clip: Positive | None = None
-    optimizer: str | Callable[..., Any] = "adam"  # A name in `torch.optim`, or a class.
-    optimizer_config: dict[str, Any] = Field(default={})  # Its other arguments.
+    """The largest global norm that a gradient may have. None does not clip."""
+    optimizer: str | Callable[..., Any] = "adam"
+    """The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class."""
+    optimizer_config: dict[str, Any] = Field(default={})
+    """Further keyword arguments for the optimizer, such as `weight_decay`."""
     adam_epsilon: Positive = 1e-8
+    """The ε in the denominator of Adam and AdamW."""
     model: ModelConfig = Field(default_factory=ModelConfig)
+    """The networks' architecture."""
     observation_filter: Literal["NoFilter", "MeanStdFilter"] = "NoFilter"
+    """"MeanStdFilter" normalises observations by their running mean and standard deviation."""
     device: str = "cpu"
-    compile: bool | None = None  # None: after the first few updates.
+    """Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+    """
+    compile: bool | None = None
+    """When a loss takes the fast path: None after a few updates, True at once, False never."""
 
     @model_validator(mode="before")
     @classmethod

@@ -45,9 +45,12 @@ class ConfigurablePolicy(PolicyState):
         raise NotImplementedError
 
     def current(self, name: str) -> Tensor:
-        """The value of a setting now, as a scalar tensor. It may be a number or a `Schedule`.
+        """The value of a setting now, as a scalar tensor.
 
         One that `make_model`, `setup` or `make_updates` asks for is kept up to date.
+
+        Args:
+            name: A setting that is a number or a `Schedule`.
         """
         if name not in self._current.tensors:
             raise self._current.not_a_number(name)
@@ -63,7 +66,11 @@ class ConfigurablePolicy(PolicyState):
                 set_option(self.updates[update], group, key, ratio * current.values[setting])
 
     def configure(self, **settings: Any) -> None:
-        """Change settings from the next update on. One that cannot change is a `ConfigError`."""
+        """Change settings from the next update on.
+
+        Args:
+            **settings: The new values. One that cannot change in a live run is a `ConfigError`.
+        """
         self.prepare_changes(settings)()
 
     def prepare_changes(self, settings: Mapping[str, Any]) -> Callable[[], None]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from gymnasium.spaces import Discrete, Space
+from pydantic import Field
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -47,7 +48,9 @@ from flowrl.runtime.generators import seeded_generators
 from flowrl.settings import Fraction, Settings, adopt_config, reads_of
 
 Tensors = Mapping[str, Tensor]
-"""What a loss is given: a tensor for each column of its minibatch."""
+"""What a loss is given: a mapping with a tensor for each column of its minibatch."""
+
+_TAU = "How far a target update moves the target network toward the model. 1 copies it."
 
 
 def _then_finished(init: Callable[..., None]) -> Callable[..., None]:
@@ -73,21 +76,44 @@ def _then_finished(init: Callable[..., None]) -> Callable[..., None]:
 class Policy(TrainablePolicy):
     """The base of every policy. A subclass defines `make_model` and `loss`, and maybe a `Config`.
 
-    The model is any module with `act(obs, state, explore) -> (actions, columns, state)`. All that
-    the policy and the model hold in attributes is checkpointed. With `has_target = True` there is a
-    `target_model` too, which `UpdateTargetNetwork` refreshes. The keywords `state_space` and
-    `num_agents` set those attributes.
+    The model is any module with `act(obs, state, explore) -> (actions, columns, state)`. That gets
+    tensors with a row for each env, in evaluation mode and with no gradient. It gives the actions
+    as a batch stores them, a dict of further columns, and the next recurrent state, which is None
+    unless the model has `initial_state(rows)`. With `acting_parts`, workers get only the submodules
+    that it names, and the model's own parameters and buffers.
+
+    Parameters and buffers reach workers, the target network and checkpoints in their own dtype,
+    also after they were rebound. So do the numbers, arrays and tensors in the model's attributes,
+    in containers and in objects such as a running mean. Such an object, and a module's hooks, must
+    be there when `make_model` returns; one that comes later earns a warning.
+
+    A policy has the attributes `model`, `config` and `rng`, a seeded numpy generator. The keywords
+    `state_space` and `num_agents` set those attributes.
+
+    Args:
+        observation_space: The space of its observations.
+        action_space: The space of its actions.
+        config: Its settings. None is the defaults.
+        seed: Seeds its weights and its random draws. None is a fresh seed.
     """
 
     Config: Any = PolicyConfig
+    """The class of its settings, which a subclass extends as `class Config(Base.Config)`.
+
+    They are checked, saved, and settable from files. One that nothing reads earns a warning.
+    """
     config_class: ClassVar[type[PolicyConfig]] = PolicyConfig
     acting_settings: ClassVar[tuple[str, ...]] = ()  # Those that an evaluation may override.
     player_class: ClassVar[type[Player]] = Player
-    needs_env_state: ClassVar[bool] = False  # Workers then sample it, unasked.
-    needs_joint_batches: ClassVar[bool] = False  # It learns from what `JoinAgents` gives.
+    needs_env_state: ClassVar[bool] = False
+    """Whether workers sample the global state for it, unasked, as the column `env_state`."""
+    needs_joint_batches: ClassVar[bool] = False
+    """Whether it trains on the joint batches that `JoinAgents` gives."""
     on_outputs: Any = None  # For the driver's own behaviour: see `Behavior`.
-    state_space: Any  # The Box of a row of `env_state`, or None without that column.
-    num_agents: int  # All the env's possible agents.
+    state_space: Any
+    """The Box of a row of `env_state`, or None without that column."""
+    num_agents: int
+    """How many `possible_agents` the env has."""
     _own_state: ClassVar[tuple[str, ...]] = ()  # Attributes that a base class sees to itself.
     _may_act_in_numpy = True
     _building: contextlib.ExitStack
@@ -104,7 +130,7 @@ class Policy(TrainablePolicy):
         if cls.has_target and "tau" not in cls.config_class.names():
             fields = {
                 "__annotations__": {"tau": Fraction},
-                "tau": 1.0,
+                "tau": Field(1.0, description=_TAU),
                 "__module__": cls.__module__,
             }
             fields["__qualname__"] = f"{cls.__qualname__}.Config"
@@ -200,15 +226,30 @@ class Policy(TrainablePolicy):
     # What a subclass defines
 
     def make_model(self) -> nn.Module:
-        """A new model. It may draw from the global generators, which are seeded and put back."""
+        """Make the model. It may draw from the global generators, which are seeded and put back.
+
+        It may have any dtype, and casts `obs` itself if that is not float32.
+        """
         raise ConfigError(f"{type(self).__name__} must define make_model(), to give an nn.Module.")
 
     def loss(self, batch: Tensors) -> Loss:
-        """A scalar to minimise, alone or with a dict of statistics."""
+        """The loss, which is trained by the settings `optimizer`, `lr` and `grad_clip`.
+
+        Args:
+            batch: The minibatch: a tensor for each column that `prepare` gave.
+
+        Returns:
+            A scalar to minimise, alone or with a dict of statistics for `result["learner"]`.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no loss: use its with_loss().")
 
     def make_updates(self) -> Mapping[str, Update]:
-        """The updates by name, which run in this order on each minibatch."""
+        """Make the updates by name, which run in this order on each minibatch.
+
+        By default there is one, for `loss`. It is called again on a copy of the policy, to learn
+        what a schedule or `configure` changes, so it must have no other effect. A setting that a
+        loss keeps from here, and does not read itself, cannot change.
+        """
         optimizer = self.make_optimizer(self.model.parameters())
         return {"loss": Update(self.loss, optimizer, grad_clip=self.config.grad_clip)}
 
@@ -218,7 +259,11 @@ class Policy(TrainablePolicy):
     def prepare(self, batch: SampleBatch) -> Columns:
         """The columns that the losses will read, as arrays. Work with no gradient belongs here.
 
-        Observations come as the model takes them.
+        It runs once for each batch. An override starts from `super().prepare(batch)`, which gives
+        observations as the model takes them.
+
+        Args:
+            batch: The whole training batch.
         """
         columns = dict(batch.columns)
         convert: Any = self._features
@@ -248,12 +293,21 @@ class Policy(TrainablePolicy):
 
     @classmethod
     def for_spaces(cls, observation_space: Space, action_space: Space) -> "type[Policy]":
-        """The class that workers and learners build for these spaces, with the same settings."""
+        """The policy class to build for these spaces, as CQL has another for Discrete actions.
+
+        Args:
+            observation_space: The space of the observations.
+            action_space: The space of the actions.
+        """
         return cls
 
     @classmethod
     def with_loss(cls, loss: Callable[[Self, Tensors], Loss]) -> type[Self]:
-        """This policy class, but trained on `loss(policy, batch)`."""
+        """A subclass of this policy class that has another loss.
+
+        Args:
+            loss: A function of `(policy, batch)`, which takes the place of the method `loss`.
+        """
         if not callable(loss):
             raise ConfigError(f"with_loss takes a function of (policy, batch), not {loss!r}.")
         method = loss if inspect.isfunction(loss) else lambda self, batch: loss(self, batch)
@@ -263,21 +317,39 @@ class Policy(TrainablePolicy):
     # What a subclass may call
 
     def make_optimizer(self, parameters: Iterable[Any], lr: float | None = None) -> Optimizer:
-        """The one that the settings `optimizer`, `optimizer_config` and `lr` describe."""
+        """Make the optimizer that the settings `optimizer` and `optimizer_config` describe.
+
+        Args:
+            parameters: The parameters to train, or torch's parameter groups.
+            lr: The learning rate. None follows the settings `lr` and `lr_schedule`.
+        """
         return make_optimizer(
             self.config, parameters, self._current.values["lr"] if lr is None else lr
         )
 
     def add_learning_part(self, name: str, part: nn.Module) -> None:
-        """In `setup`: make `part` the model's child `name`, which is trained but does not act."""
+        """In `setup`, add a child to the model that workers do not get, such as QMIX's mixer.
+
+        It is trained, saved, and part of the target network.
+
+        Args:
+            name: Its attribute on the model.
+            part: The module.
+        """
         self.model = with_learning_part(self.model, name, part.to(self.device))
 
     def apply_model(self, model: Any, batch: Tensors, obs: str = "obs", **keywords: Any) -> Any:
-        """`model(batch[obs])`, where `obs` is "obs" or "new_obs".
+        """Run a model on a minibatch, along the batch's sequences if it is recurrent.
 
-        A recurrent model is called as `model(obs, state)`, and gives the next state last. It is run
-        along the batch's sequences, and what it gives is returned without that state. Of a joint
-        batch, it gives [steps, agents, ...].
+        Args:
+            model: The policy's `model` or `target_model`. A recurrent one is called as
+                `model(obs, state)`, and gives the next state last.
+            batch: The minibatch.
+            obs: The column to run it on: "obs" or "new_obs".
+            **keywords: Passed to the model.
+
+        Returns:
+            The model's outputs, without the state. For a joint batch, `[steps, agents, ...]`.
         """
         if self.needs_joint_batches:
             rows = joint.by_agent(batch, obs, self._state_shape is not None)
@@ -300,12 +372,25 @@ class Policy(TrainablePolicy):
         return unrolled_states(lambda *x: model(*x)[-1], batch[obs], given, self.sequence_length)
 
     def masked(self, scores: Tensor, obs: Tensor) -> Tensor:
-        """`scores` [..., options], with those of illegal actions far below all others."""
+        """The scores, with those of illegal actions far below all others.
+
+        Args:
+            scores: Logits or Q-values, `[..., actions]`.
+            obs: The observations, which hold the action mask if there is one.
+        """
         return masked(scores, obs, self.observations.mask_slice)
 
     def infer(self, function: Callable[[Tensors], Any], columns: Columns) -> Any:
-        """The tensors that `function` makes of `columns`, as arrays: as workers would run it, in
-        evaluation mode and with no gradient.
+        """Run a function of tensors on arrays, in evaluation mode and with no gradient.
+
+        It is for `prepare`, and for operators.
+
+        Args:
+            function: Takes a mapping of tensors, and gives tensors, alone or in a tuple or a dict.
+            columns: The arrays, by name.
+
+        Returns:
+            What `function` gave, as arrays.
         """
         tensors = Minibatch(columns, lambda name: cut_on_cpu(columns, None, name).to(self.device))
         with self._at_work(), torch.no_grad(), evaluation_mode(self.model), self._seeded():
@@ -337,7 +422,13 @@ class Policy(TrainablePolicy):
     def compute_actions(
         self, observations: Sequence[Any], explore: bool = False, **options: Any
     ) -> Any:
-        """An action of the env's for each of its observations. See `Player.compute_actions`."""
+        """A list with an action of the env's own space for each observation, from one forward pass.
+
+        Args:
+            observations: A list of observations, as the env gives them.
+            explore: Whether to explore as in training, or act greedily.
+            **options: `state` and `agent_ids`, as for `Algorithm.compute_actions`.
+        """
         return self._own_player().compute_actions(observations, explore, **options)
 
     def act_columns(self, stored_obs: np.ndarray, state: np.ndarray | None) -> Columns:

@@ -28,15 +28,36 @@ from flowrl.policies.training import Columns
 from flowrl.settings import Fraction, Positive, Settings, Whole
 
 ExplorationType = Literal["EpsilonGreedy", "PerWorkerEpsilonGreedy", "SoftQ", "ParameterNoise"]
+"""The type of the setting that names how a Q-learner explores.
+
+- `"EpsilonGreedy"` acts at random with probability ε.
+- `"PerWorkerEpsilonGreedy"` does too, but worker i of W keeps `ε = 0.4^(1 + 7i / (W − 1))`, from i
+  = 0. With no remote workers, the schedule holds.
+- `"SoftQ"` samples from `softmax(Q / temperature)`.
+- `"ParameterNoise"` acts greedily, by a copy of the weights with N(0, σ²) added for each episode.
+  Then σ grows by 1% if the mean KL between the clean and the noisy softmax(Q) was at most
+  `−ln(1 − ε + ε / actions)`, and otherwise shrinks. It switches to
+  `batch_mode="complete_episodes"`, and cannot go with `noisy`.
+"""
 
 
 class ExplorationConfig(Settings):
+    """The settings under `exploration_config`: how a Q-learner explores. Evaluation is greedy."""
+
     type: ExplorationType = "EpsilonGreedy"
+    """The strategy: ε-greedy on a schedule, ε-greedy with a fixed ε for each worker, Boltzmann
+    exploration, or noise on the weights that is drawn for each episode.
+    """
     initial_epsilon: Fraction = 1.0
+    """The probability ε of a random action at the start."""
     final_epsilon: Fraction = 0.02
+    """The probability ε of a random action after `epsilon_timesteps`."""
     epsilon_timesteps: Whole = 10_000
+    """Env steps, over all workers, in which ε moves linearly to its final value. 0 starts there."""
     temperature: Positive = 1.0
+    """The temperature of "SoftQ", which samples from softmax(Q / temperature)."""
     initial_stddev: Positive = 0.1
+    """The initial standard deviation of the noise that "ParameterNoise" adds to the weights."""
 
     @model_validator(mode="after")
     def _settings_fit_type(self) -> Self:
@@ -57,14 +78,15 @@ class ExplorationConfig(Settings):
 class QPolicy(Policy):
     """The base of the policies that act on Q-values, in a Discrete space.
 
-    The model's `forward(obs)` gives them, [rows, actions]; or with a `support`, their logits,
-    [rows, actions, atoms]. With `initial_state(rows)`, it takes the state too and gives the next.
-    It explores as `exploration_config` says, unless it has an `act` of its own.
+    The model's `forward(obs)` gives them as `[rows, actions]`; or with a `support`, their logits as
+    `[rows, actions, atoms]`. With `initial_state(rows)`, it takes the recurrent state too and gives
+    the next. It explores as `exploration_config` says, unless it has an `act` of its own.
     """
 
     class Config(OffPolicyConfig):
         grad_clip: Positive | None = 40.0
         exploration_config: ExplorationConfig = Field(default_factory=ExplorationConfig)
+        """How the policy explores while it samples. Evaluation is greedy."""
 
     acting_settings = ("exploration_config",)
     _own_state = ("support",)

@@ -27,7 +27,11 @@ class ScriptedPolicy(Policy):
 
 
 def scripted_policy(fn: Callable[[Any], Any]) -> type[Policy]:
-    """A policy class that plays `fn(obs)`, in the env's own spaces, and learns nothing."""
+    """A policy class that follows a function, and learns nothing.
+
+    Args:
+        fn: Gives an action for one observation, both in the env's own spaces.
+    """
     if not callable(fn):
         raise ConfigError(f"scripted_policy takes a function of the observation, not {fn!r}.")
     members = {"script": staticmethod(fn), "__module__": "__main__"}  # It is pickled by value.

@@ -16,7 +16,16 @@ from flowrl.settings import Settings, changes_from_defaults, overlay
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """One policy of several. What is left out comes from the algorithm, and from the env."""
+    """The description of one policy of several. What is None comes from the algorithm or the env.
+
+    Args:
+        policy_class: A subclass of `Policy`.
+        observation_space: The observation space of the agents that it plays.
+        action_space: Their action space.
+        config: Settings laid over those that all policies share.
+        state_space: The space of a row of the column `env_state`.
+        num_agents: How many possible agents the env has.
+    """
 
     policy_class: type[Policy] | None = None
     observation_space: Space | None = None

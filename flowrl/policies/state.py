@@ -45,9 +45,13 @@ class PolicyState:
 
     saved_by_owner = True  # By its workers, so an operator that holds it saves no second copy.
     has_target: ClassVar[bool] = False
-    # Parts of the model, by name, that may be missing on either side of a `set_weights`.
+    """Whether it has a `target_model`, which `UpdateTargetNetwork` moves by the setting `tau`."""
     optional_weights: ClassVar[tuple[str, ...]] = ()
-    learns_offline: ClassVar[bool] = False  # Whoever takes its weights needs no random start.
+    """Parts of the model, by name, that may be missing on either side of a `set_weights`."""
+    learns_offline: ClassVar[bool] = False
+    """Whether it learns from a dataset, so that a policy that takes its weights skips its random
+    start.
+    """
     config: Any
     observation_space: Space
     action_space: Space
@@ -215,7 +219,11 @@ class PolicyState:
         return weights
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """Take over what `get_weights` gave, also in the target network and on all workers."""
+        """Take over weights, also in the target network and on all workers.
+
+        Args:
+            weights: What `get_weights` gave.
+        """
         if not isinstance(weights, Mapping):
             raise DataError(f"Weights are a dict of arrays by name, not {weights!r:.100}.")
         with self.lock, self.weights_lock:

@@ -39,11 +39,19 @@ class TrainablePolicy(ConfigurablePolicy):
         raise NotImplementedError
 
     def statistics(self, columns: Columns) -> dict[str, float]:
-        """Figures about a whole prepared batch, to report with those of the losses."""
+        """Statistics of a whole batch, to report with those of the losses.
+
+        Args:
+            columns: What `prepare` gave.
+        """
         return {}
 
     def after_update(self, stats: dict[str, float]) -> None:
-        """Called after each batch, to adapt coefficients or add to `stats`."""
+        """A hook that runs after each batch has been trained on, such as to adapt a coefficient.
+
+        Args:
+            stats: The batch's learner statistics, which it may add to.
+        """
 
     def learn_on_batch(
         self,

@@ -33,17 +33,21 @@ class ReluModelConfig(ModelConfig):
 class TwinCriticPolicy(Policy):
     """The base of the policies that learn a bounded continuous action from replay.
 
-    Its model has an `actor(obs)`, which gives actions before their tanh, and a list of `critics`,
-    each called with `(obs, actions)`. Both see actions scaled to [−1, 1]. Without
-    `exploration_noise`, the actor gives a log std after each mean: [rows, 2 × size].
+    Its model has an `actor(obs)`, which gives actions before their tanh, and an `nn.ModuleList` of
+    `critics`, each called with `(obs, actions)` for actions scaled to [−1, 1]. Without the setting
+    `exploration_noise`, the actor gives the means and then the log standard deviations.
     """
 
     class Config(OffPolicyConfig):
         model: ReluModelConfig = Field(default_factory=ReluModelConfig)
         tau: Fraction = 0.005
+        """How far a target update moves the target network toward the model. 1 copies it."""
         n_step: Count = 1
-        critic_lr: NonNegative | None = None  # None is `lr`.
-        random_timesteps: Whole = 1000  # Steps of uniformly random actions to begin with.
+        """Steps of rewards in each return. Shorter fragments are lengthened to this."""
+        critic_lr: NonNegative | None = None
+        """The critics' learning rate. None is `lr`."""
+        random_timesteps: Whole = 1000
+        """Env steps of uniformly random actions at the start."""
 
         @model_validator(mode="after")
         def _is_not_recurrent(self) -> Self:
@@ -72,7 +76,13 @@ class TwinCriticPolicy(Policy):
         return TwinCritics(*spaces, self.config.model, self._outputs_per_action)
 
     def q_values(self, model: Any, obs: Tensor, actions: Tensor) -> list[Tensor]:
-        """The value of each row by each of the model's critics."""
+        """The value of each row by each of the model's critics, as a list of `[rows]`.
+
+        Args:
+            model: The policy's `model` or `target_model`.
+            obs: The observations.
+            actions: The actions, scaled to [−1, 1].
+        """
         return [critic(obs, actions).reshape(-1) for critic in model.critics]
 
     def prepare(self, batch: SampleBatch) -> Columns:

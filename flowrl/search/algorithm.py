@@ -13,7 +13,11 @@ from flowrl.workers.worker_set import WorkerSet
 
 
 class SearchAlgorithm(Algorithm):
-    """The base of the algorithms whose policy is a `SearchPolicy`."""
+    """The base of the algorithms whose policy is a `SearchPolicy`.
+
+    Its `compute_action(obs, env=env)` searches from the state of `env`, and leaves that as it was.
+    Without `env`, the network plays alone.
+    """
 
     class Config(Algorithm.Config):
         batch_mode: BatchMode = "complete_episodes"
@@ -26,12 +30,20 @@ class SearchAlgorithm(Algorithm):
         )
 
     def evaluate(self, num_episodes: int = 20, opponent: Any = None, **overrides: Any) -> Result:
-        """With an `opponent`, the agent takes each seat in turn, and the result also has `wins`,
-        `draws`, `losses` and `by_seat`. Without one, it plays both sides of a two-player game.
+        """Play episodes as `Algorithm.evaluate` does, or a match against an opponent.
 
-        The opponent is "random", a function of `obs` or `(obs, env)`, a checkpoint's folder or an
-        algorithm. `opening_moves=n` starts each game with n random moves, and `search=False` plays
-        the network alone.
+        Args:
+            num_episodes: How many games to play.
+            opponent: `"random"`; a function of `obs` or `(obs, env)` that gives a move, and may
+                step the env, which is put back; or a checkpoint's folder, an algorithm or a loaded
+                policy, which searches by its own settings. With None, the agent plays both sides.
+            **overrides: Also `opening_moves=n`, to start each game of a match with n random moves;
+                `search=False`, for the agent's network alone; and `mcts_config`.
+
+        Returns:
+            The result. In a match the agent takes each seat in turn, and the result also has
+                `wins`, `draws`, `losses`, and the same in `by_seat`. An episode's reward is then
+                the agent's less its opponent's; in self-play it is player 0's less player 1's.
         """
         overrides |= {} if opponent is None else {"opponent": opponent}
         settings = overlay(self.config.evaluation_config, overrides)
@@ -47,8 +59,18 @@ class SearchAlgorithm(Algorithm):
         return play_against(self.workers, num_episodes, settings)
 
     def search(self, obs: Any, env: Any, explore: bool = False, **options: Any) -> SearchResult:
-        """The `action` that `compute_action(obs, env=env)` gives, and what led to it: each
-        action's `visits`, `policy`, `values` and `priors`.
+        """Search for a move, as `compute_action(obs, env=env)` does, and say what led to it.
+
+        Args:
+            obs: The env's latest observation.
+            env: The env to search from, which is left as it is.
+            explore: Whether to add noise and draw the move, as in training.
+            **options: `return_so_far`, for ranked rewards. Pass it in mid-episode, unless the moves
+                so far were the agent's own.
+
+        Returns:
+            A named tuple of the `action`, and each action's `visits`, `policy`, `values` and
+                `priors`.
         """
         player: Any = self.player()
         return player.search(obs, env, explore, **options)

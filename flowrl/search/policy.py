@@ -29,13 +29,27 @@ from flowrl.search.ranking import Bar
 class SearchPolicy(Policy):
     """The base of the policies that act by tree search, in a Discrete space.
 
-    The model's `forward(obs)` gives `(a Categorical over the moves, values)`. A loss finds what the
-    search chose in `mcts_policies`, and how the episode went for the mover in `value_targets`.
+    The model's `forward(obs)` gives `(a Categorical over the moves, values)`. Its rollouts have the
+    search's choice in `mcts_policies`, and in a two-player game `player` and `next_player`. A loss
+    also finds the episode's outcome in `value_targets`, which it computes unless an operator, such
+    as `RankRewards`, has added them:
+
+    - With two players, the outcome is the discounted return from the mover's side. In the search,
+      signs flip when the player changes, and an untried move is worth 0.
+    - In a ranked puzzle it is +1 or −1. In the search, an end is worth its rank, plus a term below
+      1 that prefers the higher return.
+    - In any other puzzle it is the discounted return. In the search, values are scaled to the range
+      that the root has seen, and an untried move is worth its siblings' mean.
+
+    Where a time limit cuts an episode that is not ranked, the network's value of its last state
+    stands for the rest.
     """
 
     class Config(PolicyConfig):
         mcts_config: MCTSConfig = Field(default_factory=MCTSConfig)
-        search: bool = True  # False plays the network alone, which only an evaluation may ask for.
+        """The Monte Carlo tree search."""
+        search: bool = True
+        """Whether to act by search. False plays the network alone, and is only for evaluation."""
 
         @model_validator(mode="after")
         def _is_not_recurrent(self) -> Self:

@@ -22,11 +22,18 @@ if TYPE_CHECKING:
 
 
 class RankRewards(WeightsOperator):
-    """Adds `value_targets`: +1 for an episode whose return is above the `percentile` of the last
-    `buffer_max_length`, and -1 for one below. The rewards stay as they are.
+    """An operator that adds `value_targets`: +1 or −1, by the rank of each episode's return.
 
-    It keeps one history for all workers, which it starts with `num_init_rewards` returns of random
-    play, and tells their searches where the bar stands.
+    It keeps one history of returns for all workers, which checkpoints hold, and tells their
+    searches where the threshold stands. Until its first batch, they use raw rewards. A tie wins if
+    it equals the best return ever seen, and loses if it equals the worst. Between them, and while
+    all returns have been the same, it counts 0. The rewards stay as they are.
+
+    Args:
+        workers: Workers whose policy is a `SearchPolicy`.
+        percentile: A return above this percentile of the history wins, and one below it loses.
+        buffer_max_length: How many returns the history keeps.
+        num_init_rewards: Episodes of random play that the history starts with.
     """
 
     def __init__(

@@ -12,18 +12,28 @@ from flowrl.workers.config import WorkerConfig
 
 
 class AlgorithmConfig(WorkerConfig, ReportingConfig):
-    # "auto" makes one round of fragments fill one train batch.
+    """The settings that every algorithm has, apart from its policy's."""
+
     rollout_fragment_length: Count | Literal["auto"] = "auto"  # type: ignore[assignment]
+    """Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch."""
     train_batch_size: Count = 2048
+    """Env steps in a training batch."""
 
-    # Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`.
     policies: dict[str, Any] | list[str] | None = None
+    """Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`.
+    None is one policy for all agents.
+    """
 
-    evaluation_interval: Count | None = None  # Evaluate in every so many results.
-    evaluation_duration: Count = 10  # In episodes.
+    evaluation_interval: Count | None = None
+    """Training iterations between evaluations, which add `evaluation` to a result. None is never.
+    """
+    evaluation_duration: Count = 10
+    """Episodes in each of those evaluations."""
     evaluation_config: dict[str, Any] = Field(default={})
+    """Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`."""
 
     store_buffer_in_checkpoints: bool = False
+    """Whether checkpoints hold the contents of replay buffers too."""
 
     def fragment_length(self, num_envs: int) -> int:
         if self.rollout_fragment_length == "auto":
@@ -35,7 +45,9 @@ class MinibatchConfig(AlgorithmConfig):
     """For plans that may go over a batch several times."""
 
     num_sgd_iter: Count = 1
-    sgd_minibatch_size: Whole = 0  # 0 is the whole batch.
+    """Epochs: passes over each training batch."""
+    sgd_minibatch_size: Whole = 0
+    """The most rows in a minibatch; a pass is cut into near-equal parts. 0 is the whole batch."""
 
 
 @functools.cache

@@ -47,12 +47,22 @@ _OF_A_LEARNED_ALPHA = {"initial_alpha", "target_entropy"}
 
 
 class OfflineConfig(AlgorithmConfig):
-    input: str | None = None  # A folder, file or glob of recorded batches, or "minari:ID".
-    input_max_bytes: Count = DEFAULT_MEMORY  # More than this is streamed.
+    """The settings of an algorithm that learns from a dataset."""
+
+    input: str | None = None
+    """The dataset, which must be given: a folder, file or glob of recorded batches, or
+    "minari:DATASET_ID".
+    """
+    input_max_bytes: Count = DEFAULT_MEMORY
+    """A dataset larger than this, or than a third of the machine's memory, is streamed."""
     observation_space: Space | None = None
+    """The observation space. None is the env's, or else the dataset's."""
     action_space: Space | None = None
+    """The action space. None is the env's, or else the dataset's."""
     train_batch_size: Count = 256
+    """Rows of the dataset in each update."""
     min_sample_timesteps_per_reporting: Whole = 25_600
+    """The fewest rows that each `train()` trains on."""
 
     @field_validator("input", mode="plain")
     @classmethod
@@ -88,10 +98,17 @@ def offline_plan(learner: Any, config: Any) -> LocalIterator[Result]:
 
 
 class OfflineAlgorithm(Algorithm):
-    """Trains `policy` on the dataset `input`. Its plan gets a `Learner` in place of the workers.
+    """The base of the offline algorithms, which trains `policy` on the dataset `input`.
 
-    `env` is only for evaluation. Without one, the spaces are `observation_space` and
-    `action_space`, or the dataset's. `timesteps_total` counts the rows trained on.
+    Its plan gets a `Learner` in place of the workers, and `timesteps_total` counts the rows trained
+    on. The settings of sampling, such as `num_workers`, are refused, as are `lambda_` and `n_step`.
+    The observation filter is fitted to the whole dataset before training.
+
+    Args:
+        env: An env, only for evaluation. Without one, the spaces are the settings
+            `observation_space` and `action_space`, or the dataset's.
+        config: Settings, as a dict.
+        **settings: Settings that are laid over `config`, and `policy` or `execution_plan`.
     """
 
     Config: Any = OfflineConfig
@@ -165,8 +182,18 @@ class OfflineAlgorithm(Algorithm):
         return super().run(stop, **options)
 
     def go_online(self, algorithm: type[Online], env: Any = None, **settings: Any) -> Online:
-        """A new `algorithm`, such as `PPO` or `SAC`, that starts from this policy and acts as it
-        does. It has this env, model, filter and discount, unless `env` or `settings` say otherwise.
+        """Build an online algorithm that starts from this policy, and acts as it does.
+
+        It takes over the weights, the env, the model's settings, the observation filter, `gamma`
+        and `fixed_alpha`, and begins with no random steps. Its optimizers, counters and replay
+        buffer are new. Critics are kept, but BC has none, so after BC they start untrained.
+
+        Args:
+            algorithm: Its class: PPO, A2C, A3C, IMPALA or APPO after BC or MARWIL; SAC after IQL or
+                CQL; DQN after CQL on Discrete actions. Any other pair is a `ConfigError`.
+            env: Its env. None is this algorithm's.
+            **settings: Its settings, laid over those taken over. An `initial_alpha` or a
+                `model.log_std_init` replaces what was learned.
         """
         if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
             raise ConfigError(f"go_online takes a class, such as flowrl.PPO, not {algorithm!r}.")

@@ -26,8 +26,20 @@ def record(
     policy_id: str = DEFAULT_POLICY_ID,
     **overrides: Any,
 ) -> Result:
-    """Play episodes as `Algorithm.evaluate` does, and add them to the dataset `output`: a folder,
-    which gets their spaces too, or "minari:DATASET_ID". It overwrites nothing.
+    """Play episodes as `Algorithm.evaluate` does, and add them to a dataset.
+
+    It overwrites nothing, so several calls make a dataset of mixed quality. Give each its own
+    `seed`, or the same policy plays the same episodes again.
+
+    Args:
+        player: An algorithm, such as `load` gives, or a `WorkerSet`.
+        output: A folder, which gets the spaces too, or `"minari:DATASET_ID"`.
+        num_episodes: How many episodes to play.
+        policy_id: The policy whose rows are written.
+        **overrides: As for `Algorithm.evaluate`, such as `explore=True` and `seed`.
+
+    Returns:
+        The result that `Algorithm.evaluate` would give.
     """
     if isinstance(player, Algorithm):
         workers, overrides = player.workers, overlay(player.config.evaluation_config, overrides)

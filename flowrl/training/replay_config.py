@@ -17,17 +17,33 @@ from flowrl.workers.worker_set import WorkerSet
 
 
 class ReplayConfig(Settings):
+    """The settings under `replay_buffer_config`, for uniform replay."""
+
     capacity: Count = 50_000
+    """Steps kept, for each policy. A buffer that could not fit in memory is refused."""
     learning_starts: Whole = 1000
-    replay_sequence_length: Count = 1  # With model.use_lstm, 1 stands for model.max_seq_len.
-    replay_burn_in: Whole = 0  # Steps before each sequence that only warm up the LSTM.
+    """Steps stored before the first update."""
+    replay_sequence_length: Count = 1
+    """Consecutive steps drawn together. With `model.use_lstm`, 1 stands for `model.max_seq_len`."""
+    replay_burn_in: Whole = 0
+    """Steps before each sequence that only warm up a recurrent model's state."""
 
 
 class PrioritizedReplayConfig(ReplayConfig):
+    """The settings under `replay_buffer_config`, for replay that may be prioritized."""
+
     prioritized_replay: bool = True
+    """Whether rows are drawn in proportion to (abs(TD error) + ε)^α, and not uniformly. A new row
+    has the highest priority seen.
+    """
     prioritized_replay_alpha: NonNegative = 0.6
+    """The exponent α of the priorities. 0 is uniform replay."""
     prioritized_replay_beta: Fraction | list[tuple[NonNegative, Fraction]] = 0.4
+    """The exponent β of the importance weights, which at 1 undo the priorities' bias.
+    `[[0, 0.4], [100000, 1]]` anneals it by the env steps sampled.
+    """
     prioritized_replay_eps: Positive = 1e-6
+    """The ε added to each absolute TD error, so that every row can be drawn."""
 
     @field_validator("prioritized_replay_beta", mode="wrap")
     @classmethod
@@ -48,19 +64,30 @@ class PrioritizedReplayConfig(ReplayConfig):
 
 
 class HindsightConfig(Settings):
+    """The settings under `hindsight`."""
+
     strategy: Strategy = "future"
-    num_goals: Count = 4  # Copies of each step, each with another goal.
+    """Where in its episode a copy's goal was achieved: at that step or a later one ("future"), at
+    the end ("final"), or at any step ("episode").
+    """
+    num_goals: Count = 4
+    """Copies of each step, each with another goal."""
 
 
 class ReplayAlgorithmConfig(AlgorithmConfig):
-    """For plans with a replay buffer and a target network, which it makes."""
+    """The settings of plans with a replay buffer and a target network. It makes those parts."""
 
     rollout_fragment_length: Count | Literal["auto"] = 4
     train_batch_size: Count = 32
+    """Steps drawn from the replay buffer for each update."""
     replay_buffer_config: ReplayConfig = Field(default_factory=ReplayConfig)
+    """The replay buffer."""
     hindsight: HindsightConfig | None = None
+    """Hindsight experience replay (HER), for envs with goals. None is off; `{}` is the defaults."""
     target_network_update_freq: Whole = 500
+    """Steps between two updates of the target network. 0 is after every training update."""
     target_network_update_by: Literal["sampled", "trained"] = "sampled"
+    """Whether `target_network_update_freq` counts the steps sampled or the steps trained on."""
     min_sample_timesteps_per_reporting: Whole = 1000
     min_time_s_per_reporting: NonNegative = 1.0
 
@@ -94,7 +121,14 @@ class ReplayAlgorithmConfig(AlgorithmConfig):
     def make_buffer(
         self, workers: WorkerSet, kind: Any = MultiAgentReplayBuffer, **more: Any
     ) -> Any:
-        """A buffer of this `kind`, refused at once if it could not fit in memory."""
+        """Make the buffer that `replay_buffer_config` and `train_batch_size` describe.
+
+        Args:
+            workers: The workers whose rows it will hold. If those could not fit in memory, it is
+                refused at once.
+            kind: Its class, such as `ReplayActor`.
+            **more: Further arguments for that class.
+        """
         self._require_sequences_for(workers)
         settings = self.replay_buffer_config.to_dict()
         if not settings.pop("prioritized_replay", False):
@@ -125,24 +159,41 @@ class ReplayAlgorithmConfig(AlgorithmConfig):
                 )
 
     def storer(self, workers: WorkerSet, **where: Any) -> StoreToReplay:
-        """`StoreToReplay(**where)`, with hindsight if that is on."""
+        """Make a `StoreToReplay`, or with the setting `hindsight` a `StoreWithHindsight`.
+
+        Args:
+            workers: The plan's workers.
+            **where: `local_buffer` or `actors`.
+        """
         if self.hindsight is None:
             return StoreToReplay(**where)
         return StoreWithHindsight(workers, **self.hindsight.to_dict(), **where)
 
     def target_updater(self, workers: WorkerSet) -> UpdateTargetNetwork:
+        """Make the `UpdateTargetNetwork` that these settings describe.
+
+        Args:
+            workers: The plan's workers.
+        """
         by_steps_trained = self.target_network_update_by == "trained"
         return UpdateTargetNetwork(workers, self.target_network_update_freq, by_steps_trained)
 
 
 class PrioritizedAlgorithmConfig(ReplayAlgorithmConfig):
-    """The settings of DQN's plan."""
+    """The settings of DQN's plan, which adds priorities and a replay ratio."""
 
     replay_buffer_config: PrioritizedReplayConfig = Field(default_factory=PrioritizedReplayConfig)
-    # Steps trained for each step sampled. None is one train batch for each round of fragments.
     training_intensity: Positive | None = None
+    """The replay ratio: steps trained on for each step sampled. None is one train batch for each
+    round of fragments, so that more envs mean fewer updates a step.
+    """
 
     def updates_per(self, steps_sampled: int) -> float:
+        """How many updates `training_intensity` asks for in each round of fragments.
+
+        Args:
+            steps_sampled: The env steps in a round, as `workers.steps_per_round` gives.
+        """
         if self.training_intensity is not None:
             return self.training_intensity * steps_sampled / self.rows_per_update
         asked = self.rollout_fragment_length  # If `n_step` lengthened it, the pace stays the same.
@@ -155,7 +206,7 @@ class ControlReplayConfig(PrioritizedReplayConfig):
 
 
 class ControlAlgorithmConfig(PrioritizedAlgorithmConfig):
-    """DQN's plan as continuous control uses it: an update, and a soft target step, every step."""
+    """The settings of DQN's plan for continuous control: an update and a target step every step."""
 
     rollout_fragment_length: Count | Literal["auto"] = 1  # type: ignore[assignment]
     train_batch_size: Count = 256

@@ -18,7 +18,12 @@ PRESETS = {
 
 
 def preset(algorithm: str | type, env: str) -> dict[str, Any]:
-    """Tuned settings for `algorithm` on the env with this id, as a dict of your own."""
+    """Tuned settings for an algorithm on an env, as a new dict.
+
+    Args:
+        algorithm: A built-in algorithm's class, or its name, such as "ppo".
+        env: The env's id. One with no preset is a `ConfigError` that lists those that have one.
+    """
     name = _name_of(algorithm)
     if (found := find_preset(name, env)) is None:
         envs = [known_env for known, known_env in PRESETS if known == name]
