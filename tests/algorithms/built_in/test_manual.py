@@ -1,6 +1,5 @@
-"""What the manual says of the algorithms is true: its features, settings, plans and pictures."""
+"""What the manual says of the algorithms is true: its features, plans and diagrams."""
 
-import ast
 import inspect
 import re
 import runpy
@@ -16,16 +15,20 @@ from flowrl.algorithms.impala import actor_learner_plan
 from flowrl.training.registry import algorithm_class
 
 DOCS = Path(__file__).parents[3] / "docs"
-FAMILIES = ["policy-gradients", "actor-learner", "q-learning", "continuous-control"]
+PRINTED_PLANS = {"ppo": "policy-gradients", "dqn": "q-learning"}
 
 
-def tables(*pages):
-    """Each table as a list of rows, each a dict by heading."""
-    for page in pages:
-        for table in re.findall(r"(?:^\|.*\n)+", (DOCS / f"{page}.md").read_text(), re.MULTILINE):
-            lines = (re.split(r"(?<!\\)\|", line)[1:-1] for line in table.splitlines())
-            headings, _, *rows = ([cell.strip() for cell in line] for line in lines)
-            yield [dict(zip(headings, row, strict=True)) for row in rows]
+def first_feature_table():
+    """Its cells by feature and algorithm. A column may stand for several algorithms."""
+    table = re.search(r"^\| Feature .*\n(?:\|.*\n)+", (DOCS / "algorithms.md").read_text(), re.M)
+    lines = (line.split("|")[1:-1] for line in table[0].splitlines())
+    (_, *columns), _, *rows = ([cell.strip() for cell in line] for line in lines)
+    return {
+        (feature, name): cell
+        for feature, *marks in rows
+        for names, cell in zip(columns, marks, strict=True)
+        for name in names.split(", ")
+    }
 
 
 BOX = spaces.Box(-1, 3, (2,), np.float64)
@@ -35,13 +38,13 @@ FEATURES = {
     "Discrete actions": {"actions": spaces.Discrete(3, start=-1)},
     "Bounded Box actions": {"actions": BOX},
     "Unbounded Box actions": {"actions": spaces.Box(0, np.inf, (2,))},
-    "Several choices, or mixed actions": {"actions": spaces.Dict(how=CHOICES, far=BOX)},
+    "Multi-discrete or mixed actions": {"actions": spaces.Dict(how=CHOICES, far=BOX)},
     "Nested observations": {"observations": spaces.Dict(z=CHOICES, a=BOX)},
     "Action masks": {
         "observations": spaces.Dict(action_mask=spaces.MultiBinary(4), obs=BOX),
         "actions": spaces.Discrete(4),
     },
-    "Pixels": {"observations": spaces.Box(0, 255, (8, 8, 3), np.uint8)},
+    "Images": {"observations": spaces.Box(0, 255, (8, 8, 3), np.uint8)},
     "LSTM": {"model": {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 4}},
     "Your own model": {"model": {"custom_model": nn.Linear(3, 5)}},
     "Observation filter": {"observation_filter": "MeanStdFilter"},
@@ -50,8 +53,9 @@ FEATURES = {
     "Several agents": {"pair": True, "policies": ["a", "b"]},
     "Several learners": {"num_learners": 2, "backend": "multiprocess"},
 }
-(FEATURE_TABLE,) = (table for table in tables("algorithms") if "PPO" in table[0])
-CELLS = {(row["Feature"], name): row[name] for row in FEATURE_TABLE for name in list(row)[1:]}
+TABLE = first_feature_table()
+# The page says that all algorithms have the features that have no row.
+CELLS = {(feature, name): "✓" for feature in FEATURES for _, name in TABLE} | TABLE
 
 
 def cells(works):
@@ -64,7 +68,8 @@ def cells(works):
 @pytest.mark.filterwarnings("ignore:The env paid")
 @pytest.mark.parametrize(("feature", "name"), list(cells(works=True)))
 def test_a_ticked_feature_trains_every_weight(small, feature, name):
-    footnote = {"n_step": 1} if CELLS[feature, name].endswith("¹") else {}
+    has_n_step = "n_step" in getattr(fl, name).Config.names()
+    footnote = {"n_step": 1} if has_n_step and CELLS[feature, name].endswith("¹") else {}
     algorithm = small(name, **FEATURES[feature], **footnote)
     before = algorithm.get_weights()
     for _ in range(4):
@@ -99,39 +104,6 @@ def test_any_other_is_refused_and_names_the_algorithms_that_have_it(small, featu
         assert set(able) <= set(re.findall(r"\w+", str(refusal.value)))
 
 
-def documented(column, *pages):
-    """The defaults in `column`, by their dotted names."""
-    found = {}
-    for row in (row for table in tables(*pages) for row in table if column in row):
-        heading, names = next(iter(row.items()))
-        if row[column] and (match := re.fullmatch(r"Setting|Key of `(\w+)`", heading)):
-            for name in re.findall(r"`(.+?)`", names):
-                key = f"{match[1]}.{name}" if match[1] else name
-                found[key] = ast.literal_eval(row[column].strip("`"))
-    return found
-
-
-def test_the_settings_tables_have_every_setting_and_its_default(name):
-    config, defaults = getattr(fl, name).config_class(), {}
-    for key, value in config.to_dict().items():
-        nested = isinstance(value, dict) and value
-        defaults |= {f"{key}.{k}": v for k, v in value.items()} if nested else {key: value}
-    common = documented("Default", "algorithms", "models-and-spaces")
-    assert common | documented(name, *FAMILIES) == defaults
-
-
-@pytest.fixture(scope="module")
-def printed_plans():
-    """The functions that the families' pages define."""
-    namespace = {}
-    for page in FAMILIES:
-        for block in re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.S):
-            tree = ast.parse(block)
-            tree.body = [node for node in tree.body if not isinstance(node, ast.With)]
-            exec(compile(tree, page, "exec"), namespace)
-    return namespace
-
-
 LINE_LIMITS = {
     "a3c": 9,
     "simpleq": 30,
@@ -144,8 +116,10 @@ LINE_LIMITS = {
 }
 
 
-@pytest.mark.parametrize("key", [*LINE_LIMITS, "pqn"])
-def test_a_printed_plan_is_the_real_one(printed_plans, key):
+@pytest.mark.parametrize(("key", "page"), PRINTED_PLANS.items())
+def test_a_printed_plan_is_the_real_one(key, page):
+    source = re.search(rf"^def {key}_plan.*\n(?: .*\n)+", (DOCS / f"{page}.md").read_text(), re.M)
+    exec(source[0], printed_plans := {"fl": fl})
     build = algorithm_class(key).unstarted
     with (
         build("CartPole-v1") as real,

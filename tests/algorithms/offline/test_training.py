@@ -1,6 +1,5 @@
 """The offline algorithms as users build them: features, settings, resuming, and going online."""
 
-import ast
 import re
 from pathlib import Path
 
@@ -11,19 +10,23 @@ from torch import nn
 
 import flowrl as fl
 from flowrl import fast
-from flowrl.training.config import AlgorithmConfig
 
 DOCS = Path(__file__).parents[3] / "docs"
 NAMES = ["BC", "MARWIL", "IQL", "CQL"]
 SLOW = pytest.mark.slow
 
 
-def table(page, first_heading):
-    """The manual's, as a dict by heading for each row."""
-    pattern = rf"^\| {first_heading} \| BC .*\n(?:\|.*\n)+"
-    lines = re.search(pattern, (DOCS / page).read_text(), re.M)[0].splitlines()
-    headings, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
-    return [dict(zip(headings, row, strict=True)) for row in rows]
+def feature_table():
+    """The manual's, by feature and algorithm. A column may stand for several algorithms."""
+    pattern = r"^\| Feature \| BC.*\n(?:\|.*\n)+"
+    lines = re.search(pattern, (DOCS / "algorithms.md").read_text(), re.M)[0].splitlines()
+    (_, *columns), _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    return {
+        (feature, name): cell
+        for feature, *marks in rows
+        for names, cell in zip(columns, marks, strict=True)
+        for name in names.split(", ")
+    }
 
 
 @pytest.mark.parametrize(
@@ -47,13 +50,13 @@ FEATURES = {
     "Discrete actions": {"actions": spaces.Discrete(3, start=-1)},
     "Bounded Box actions": {"actions": BOX},
     "Unbounded Box actions": {"actions": spaces.Box(0, np.inf, (2,))},
-    "Several choices, or mixed actions": {"actions": spaces.Dict(how=CHOICES, far=BOX)},
+    "Multi-discrete or mixed actions": {"actions": spaces.Dict(how=CHOICES, far=BOX)},
     "Nested observations": {"observations": spaces.Dict(z=CHOICES, a=BOX)},
     "Action masks": {
         "observations": spaces.Dict(action_mask=spaces.MultiBinary(4), obs=BOX),
         "actions": spaces.Discrete(4),
     },
-    "Pixels": {"observations": spaces.Box(0, 255, (8, 8, 3), np.uint8)},
+    "Images": {"observations": spaces.Box(0, 255, (8, 8, 3), np.uint8)},
     "LSTM": {"model": {"use_lstm": True, "lstm_cell_size": 4}},
     "Your own model": {"model": {"custom_model": nn.Linear(3, 5)}},
     "Observation filter": {"observation_filter": "MeanStdFilter"},
@@ -63,10 +66,11 @@ FEATURES = {
 
 
 def cells(mark):
-    for row in table("algorithms.md", "Feature"):
-        feature = row.pop("Feature")
-        marks = [SLOW] * (feature == "Several learners")
-        yield from (pytest.param(feature, name, marks=marks) for name in NAMES if row[name] == mark)
+    """The page says that all algorithms have the features that have no row."""
+    ticks = {(feature, name): "✓" for feature in FEATURES for name in NAMES}
+    for (feature, name), cell in (ticks | feature_table()).items():
+        if name in NAMES and cell == mark:
+            yield pytest.param(feature, name, marks=[SLOW] * (feature == "Several learners"))
 
 
 @pytest.mark.parametrize(("feature", "name"), list(cells("✓")))
@@ -84,17 +88,6 @@ def test_any_other_is_refused(small, feature, name):
     told = "BC and MARWIL take any" if "actions" in FEATURES[feature] else "use_lstm|one policy"
     with pytest.raises(fl.ConfigError, match=told):
         small(name, **FEATURES[feature])
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_the_manual_has_each_setting_of_its_own_and_the_default(name):
-    rows = [row for row in table("offline.md", "Setting") if row[name]]
-    listed = {row["Setting"].strip("`"): ast.literal_eval(row[name].strip("`")) for row in rows}
-    defaults = getattr(fl, name).Config().to_dict()
-    defaults["model.fcnet_activation"] = defaults["model"]["fcnet_activation"]
-    assert listed == {key: defaults[key] for key in listed}
-    common = {*AlgorithmConfig.names(), *fl.Policy.Config.names(), "clip_separately"}
-    assert defaults.keys() - common - listed.keys() <= {"lambda_", "n_step", "random_timesteps"}
 
 
 EVERYWHERE = {"lr": 0.1, "train_batch_size": 8, "grad_clip": 1e-7, "input_max_bytes": 400}

@@ -36,18 +36,18 @@ def test_check_policy(crew, policy, config, backend):
     check_policy(policy, crew(masks=True), policy_config=config, obs_agent_id=True, backend=backend)
 
 
-# For each row of the manual's table, the options of the env and the settings.
+# For each feature that the manual names, the options of the env and the settings.
 FEATURES = {
     "Discrete actions": ({}, {}),
     "Bounded Box actions": ({"actions": BOX}, {}),
     "Unbounded Box actions": ({"actions": spaces.Box(0, np.inf, (2,))}, {}),
-    "Several choices, or mixed actions": (
+    "Multi-discrete or mixed actions": (
         {"actions": spaces.Dict(far=BOX, how=spaces.MultiDiscrete([2, 3]))},
         {},
     ),
     "Nested observations": ({"masks": True, "state": False}, {}),
     "Action masks": ({"masks": True}, {}),
-    "Pixels": ({"state": False, "seen": spaces.Box(0, 255, (8, 8, 3), np.uint8)}, {}),
+    "Images": ({"state": False, "seen": spaces.Box(0, 255, (8, 8, 3), np.uint8)}, {}),
     "LSTM": ({"masks": True}, {"model": LSTM}),
     "Your own model": ({}, {"model": {"custom_model": nn.Linear(5, 4)}}),
     "Observation filter": ({}, {"observation_filter": "MeanStdFilter"}),
@@ -58,8 +58,11 @@ FEATURES = {
 
 def cells(mark):
     page = (Path(__file__).parents[3] / "docs" / "algorithms.md").read_text()
+    rows = dict.fromkeys(FEATURES, ("✓", "✓"))  # It says that both have those with no row.
     for line in re.search(r"QMIX \| MAPPO \|\n.*\n((?:\|.*\n)+)", page)[1].splitlines():
         feature, *_, qmix, mappo = (cell.strip() for cell in line.split("|")[1:-1])
+        rows[feature] = qmix, mappo
+    for feature, (qmix, mappo) in rows.items():
         for name, cell in [("QMIX", qmix), ("MAPPO", mappo)]:
             if cell == mark:
                 yield pytest.param(feature, name, marks=[slow] * (feature == "Several learners"))
