@@ -86,6 +86,10 @@ class EnvGroup(ABC):
     def info_of(self, step: Step, slot: int) -> dict[str, Any]:
         """The info that the env gave with the transition in `slot`."""
 
+    def info_with(self, infos: Any, slot: int, keys: Sequence[str]) -> Any:
+        """As `info_of`, from a step's `infos`. Only the values of `keys` need be right."""
+        return infos[slot]
+
     def run_by(self, make: Callable[[Callable[..., Any]], Any]) -> None:  # noqa: B027
         """If its envs are functions of tensors, call each through `make(function)`."""
 

@@ -1,9 +1,10 @@
 """Groups over one vector env: Gymnasium's in every autoreset mode, ale-py's and EnvPool's."""
 
+import copy
 import functools
 import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -135,7 +136,15 @@ class VectorGroup(EnvGroup):
         return Step(obs, rewards, terminateds, truncateds, obs, [], valid, None, {}, slots)
 
     def info_of(self, step: Step, slot: int) -> dict[str, Any]:
-        info = self._share_of(step.infos, slot)
+        return self._info_in(step.infos, slot)
+
+    def info_with(self, infos: Any, slot: int, keys: Sequence[str]) -> Any:
+        if not isinstance(infos, list):
+            infos = copy_of_keys(infos, keys)
+        return self._info_in(infos, slot)
+
+    def _info_in(self, infos: Any, slot: int) -> dict[str, Any]:
+        info = self._share_of(infos, slot)
         info.pop("final_obs", None)
         if "final_info" not in info:
             return info
@@ -150,7 +159,8 @@ class VectorGroup(EnvGroup):
 
     def keep_fractions(self, info_keys: Sequence[str]) -> None:
         """Gymnasium gives a column the type of its first value, so after a 0, a 0.5 is lost."""
-        self._fractional_keys, env = info_keys, self._env.unwrapped
+        self._fractional_keys = info_keys = list({*self._fractional_keys, *info_keys})
+        env = self._env.unwrapped
         if info_keys and isinstance(env, SyncVectorEnv | AsyncVectorEnv):
             add_info = functools.partial(type(env)._add_info, env)
             vars(env)["_add_info"] = functools.partial(_add_as_floats, add_info, info_keys)
@@ -342,6 +352,25 @@ def no_final_obs() -> DataError:
         "The vector env says that it resets on the same step, but an episode ended with "
         "no info['final_obs']. Add that, or correct its metadata['autoreset_mode']."
     )
+
+
+def copy_of_keys(infos: Any, keys: Sequence[str]) -> Any:
+    """A vector env's infos with copies of the values of `keys`, and None for all the others."""
+    if isinstance(infos, list | tuple):
+        return [copy_of_keys(info, keys) for info in infos]
+    if not isinstance(infos, Mapping):
+        return None
+    kept = dict.fromkeys(infos)
+    for key in ("final_info", *keys):
+        for name in (key, f"_{key}") if key in infos else ():
+            value = infos.get(name)
+            if name == "final_info" and isinstance(value, Mapping):
+                kept[name] = copy_of_keys(value, keys)
+            elif isinstance(value, list | tuple):  # One for each env, if it has their number.
+                kept[name] = np.fromiter(value, object, len(value))
+            elif value is not None:
+                kept[name] = value.clone() if hasattr(value, "clone") else copy.copy(value)
+    return kept
 
 
 def _info_in_slot(infos: dict[str, Any], slot: int, num_envs: int) -> dict[str, Any]:

@@ -56,11 +56,17 @@ def without_scores(result: Result) -> Result:
 
 
 class ReportingConfig(Settings):
+    """The settings of how often a result comes, and which episodes it covers."""
+
     min_time_s_per_reporting: NonNegative = 0.0
+    """The fewest seconds of training between results."""
     min_sample_timesteps_per_reporting: Whole = 0
+    """The fewest env steps between results; where none are sampled, rows trained on."""
     metrics_num_episodes_for_smoothing: Count = 100
-    # How long a result waits for the episodes in fragments that are still in flight.
+    """The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier
+    episodes fill up an iteration that finished fewer."""
     metrics_episode_collection_timeout_s: NonNegative = 0.0
+    """Seconds that a result waits for the episodes in fragments that are still being sampled."""
 
     @model_validator(mode="before")
     @classmethod
@@ -72,10 +78,17 @@ class ReportingConfig(Settings):
 
 
 class CollectMetrics(WorkersOperator):
-    """Gives a result for each item, with episode figures over all episodes since the last result,
-    and earlier ones to make up `min_history`.
+    """An operator that gives a result for each item.
 
-    It waits up to `timeout_seconds` for the episodes in fragments that are still in flight.
+    The episode figures are over all the episodes since the last result, and the latest earlier
+    ones, in proportion from each worker, to make up `min_history`. Where no source delivers
+    batches, as with direct calls of `sample()`, `timesteps_total` is what the workers have sampled
+    since the plan was built.
+
+    Args:
+        workers: The `WorkerSet` or `Learner` to report on.
+        min_history: The fewest episodes behind the episode figures.
+        timeout_seconds: How long to wait for the episodes in fragments still being sampled.
     """
 
     applied_with = None  # `StandardMetricsReporting` applies it too.
@@ -172,7 +185,17 @@ def StandardMetricsReporting(
     workers: "PolicyHolder",
     config: Mapping[str, Any] | Settings | None = None,
 ) -> LocalIterator[Result]:
-    """Pulls `train_op` until both minimums in `config` are met, then gives one result."""
+    """The stream of results that ends a plan.
+
+    It pulls `train_op` until both `min_time_s_per_reporting` and
+    `min_sample_timesteps_per_reporting` are reached, and then gives one result.
+
+    Args:
+        train_op: The stream that trains. Its items are dropped.
+        workers: The `WorkerSet` or `Learner` to report on.
+        config: A dict or a config. It may have those two settings,
+            `metrics_num_episodes_for_smoothing` and `metrics_episode_collection_timeout_s`.
+    """
     require_policies(workers, "StandardMetricsReporting")
     (source,) = nodes_of([train_op], "StandardMetricsReporting")
     return LocalIterator(_Report(source, workers, _reporting_part(config)))

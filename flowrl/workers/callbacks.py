@@ -17,23 +17,52 @@ HOOKS = (*EPISODE_HOOKS, "on_train_result")
 
 
 class Callbacks:
-    """Override any of these. Each may leave out the arguments that it does not need.
+    """The base class of hooks into episodes and results, for the setting `callbacks`.
 
-    The episode hooks run on the worker that plays the episode. Where a vector env plays it, `env`
-    is that vector env, and `env_index` the episode's place in it.
+    Override any of them. Each may leave out the arguments that it does not need.
+
+    The episode hooks run on the worker that plays the episode, in evaluation too. Each remote
+    worker has its own copy of the callbacks, so changes to their attributes stay there. A
+    checkpoint holds the attributes of every copy, and a warning names those that it cannot.
     """
 
     def on_episode_start(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        """After the reset."""
+        """Called after the reset.
+
+        Args:
+            episode: The `Episode` in progress.
+            env: The env that plays it, which may be a vector env.
+            worker: The worker that it runs on.
+            env_index: The episode's place among the worker's envs, or in the vector env.
+        """
 
     def on_episode_step(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        """After each step."""
+        """Called after each step.
+
+        Args:
+            episode: The `Episode`, whose `last_` fields are of this step.
+            env: The env that plays it, which may be a vector env.
+            worker: The worker that it runs on.
+            env_index: The episode's place among the worker's envs, or in the vector env.
+        """
 
     def on_episode_end(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        """After the last step and before the reset, which a vector env may have made already."""
+        """Called after the last step and before the reset, which a vector env may have made.
+
+        Args:
+            episode: The `Episode`. Its `custom_metrics` are reported after this call.
+            env: The env that played it, which may be a vector env.
+            worker: The worker that it ran on.
+            env_index: The episode's place among the worker's envs, or in the vector env.
+        """
 
     def on_train_result(self, *, result: dict[str, Any], algorithm: Any) -> None:
-        """On the driver, before `train()` returns `result`, which it may change."""
+        """Called on the driver, before `train()` returns.
+
+        Args:
+            result: The result, which the hook may change.
+            algorithm: The algorithm that gave it.
+        """
 
 
 class Hooks(dict[str, Callable[..., Any]]):
@@ -52,6 +81,11 @@ class Hooks(dict[str, Callable[..., Any]]):
         if hook := self.get("on_train_result"):
             # It takes no lock: it may save, and so wait for a learner thread that needs the lock.
             self["on_train_result"] = functools.partial(self._generators.call, hook)
+
+    def add(self, callbacks: Callbacks | None) -> None:
+        """Have these run too, after the others. Their state is not saved."""
+        for name, hook in _hooks_of(callbacks).items():
+            self[name] = functools.partial(_call_both, self[name], hook) if name in self else hook
 
     def reseed(self, seed: int) -> None:
         self._seed = seed
@@ -80,6 +114,11 @@ class Hooks(dict[str, Callable[..., Any]]):
             self._attributes.load_state_dict(state["attributes"])
             self._seed = state["seed"]
             self._generators.load_state_dict(state["generators"])
+
+
+def _call_both(first: Callable[..., Any], second: Callable[..., Any], **arguments: Any) -> None:
+    first(**arguments)
+    second(**arguments)
 
 
 def _hooks_of(owner: Any) -> dict[str, Callable[..., Any]]:

@@ -4,7 +4,9 @@ from flowrl.data.batch import MultiAgentBatch, SampleBatch
 from flowrl.flow.metrics import Metrics
 
 STEPS_SAMPLED_COUNTER = "num_steps_sampled"
+"""The name of the counter of env steps that a plan has sampled."""
 STEPS_TRAINED_COUNTER = "num_steps_trained"
+"""The name of the counter of steps that a plan has trained on."""
 AGENT_STEPS_SAMPLED_COUNTER = "num_agent_steps_sampled"
 AGENT_STEPS_TRAINED_COUNTER = "num_agent_steps_trained"
 

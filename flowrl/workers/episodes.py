@@ -8,26 +8,54 @@ from flowrl.errors import DataError
 
 
 class EpisodeStats(NamedTuple):
-    """A finished episode."""
+    """A finished episode.
+
+    Attributes:
+        reward: Its return; in a multi-agent env, the sum over the agents.
+        length: Its env steps.
+        env_index: Which of its worker's envs played it.
+        env_version: How many times env parameters had been set when it began.
+        policy_rewards: In a multi-agent env, each agent's return, by policy id.
+        custom_metrics: What callbacks recorded, and the values that `info_metrics` names.
+        success: The `is_success` of its last info, or None if that had none.
+    """
 
     reward: float
     length: int
     env_index: int
-    env_version: int  # How many times env parameters had been set when it began.
-    policy_rewards: dict[str, list[float]]  # Each agent's return, in a multi-agent env.
+    env_version: int
+    policy_rewards: dict[str, list[float]]
     custom_metrics: dict[str, float]
+    success: float | None = None
 
 
 @dataclass
 class Episode:
-    """An episode in progress. In a multi-agent env the `last_` fields are dicts by agent."""
+    """An episode in progress, as callbacks and a `policy_mapping_fn` see it.
+
+    In a multi-agent env the `last_` fields are dicts by agent.
+
+    Attributes:
+        episode_id: An id that no other episode of the run has, as in the column `eps_id`.
+        env_index: Which of its worker's envs plays it.
+        length: The env steps so far.
+        total_reward: The return so far; in a multi-agent env, the sum over the agents.
+        custom_metrics: Numbers to report. A result's `custom_metrics` has the `_mean`, `_min`
+            and `_max` of each over the episodes, leaving out NaNs.
+        user_data: Scratch space for callbacks. If it holds anything but plain data, checkpoints
+            leave out the open episodes, with a warning.
+        last_obs: The latest observation, as the env gave it.
+        last_action: The latest action, as the env got it.
+        last_reward: The latest step's reward.
+        last_info: The latest step's info.
+    """
 
     episode_id: int
     env_index: int
     length: int = 0
     total_reward: float = 0.0
-    custom_metrics: dict[str, float] = field(default_factory=dict)  # These reach the results.
-    user_data: dict[str, Any] = field(default_factory=dict)  # Scratch space for callbacks.
+    custom_metrics: dict[str, float] = field(default_factory=dict)
+    user_data: dict[str, Any] = field(default_factory=dict)
     last_obs: Any = None
     last_action: Any = None
     last_reward: Any = None

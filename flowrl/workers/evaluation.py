@@ -13,6 +13,7 @@ from flowrl.envs.normalizers import pooled, write_statistics
 from flowrl.errors import ConfigError, FlowWarning, did_you_mean, require_count
 from flowrl.runtime.seeds import EVALUATION_STREAM, derived_seed
 from flowrl.settings import overlay
+from flowrl.workers.callbacks import Callbacks
 from flowrl.workers.episodes import EpisodeStats
 from flowrl.workers.messages import WorkerSpec, WorkerState, worker_state_of
 from flowrl.workers.rollout_worker import RolloutWorker
@@ -54,19 +55,26 @@ def play_episodes(
     num_episodes: int,
     overrides: Mapping[str, Any],
     watch: Watcher | None = None,
+    callbacks: Callbacks | None = None,
 ) -> list[EpisodeStats]:
-    """Played by the weights and the filter as they are now, whatever a learner does meanwhile."""
+    """Played by the weights and the filter as they are now, whatever a learner does meanwhile.
+
+    `callbacks` run after those of the workers.
+    """
     num_episodes = require_count("num_episodes", num_episodes)
     check_overrides(workers, overrides)
     spec = _spec_for(workers, overrides)
     worker = RolloutWorker(replace(spec, num_envs=min(spec.num_envs, num_episodes)), 0)
     try:
+        worker.hooks.add(callbacks)
         worker.get_ready(worker_state_for(workers, overrides))
         write_statistics(worker.envs, pooled(workers.sampling.env_statistics.values()), frozen=True)
         snapshots = {name: policy.snapshot() for name, policy in workers.policies.items()}
         worker.receive(workers.sampling.steps_sampled, snapshots)
         limit = step_limit(overrides, worker.envs[0])
-        return _play_equal_shares(worker, num_episodes, limit, watch)
+        episodes = _play_equal_shares(worker, num_episodes, limit, watch)
+        workers.sampling.warn_once(worker.sampler.info_metrics.warnings())
+        return episodes
     finally:
         worker.close()
 
@@ -170,7 +178,12 @@ def worker_state_for(workers: "WorkerSet", overrides: Mapping[str, Any]) -> Work
 
 
 def summarize_episodes(episodes: Sequence[EpisodeStats]) -> dict[str, Any]:
-    """The part of a result that is about episodes. With none, its figures are NaN."""
+    """The part of a result that is about episodes. With none, its figures are NaN.
+
+    It has a `success_rate` if any of them says whether it succeeded. The others have then failed,
+    since many envs give `is_success` only when it is true.
+    """
+    successes = [episode.success for episode in episodes if episode.success is not None]
     rewards = [episode.reward for episode in episodes]
     by_policy: dict[str, list[float]] = {}
     custom: dict[str, list[float]] = {}
@@ -186,6 +199,7 @@ def summarize_episodes(episodes: Sequence[EpisodeStats]) -> dict[str, Any]:
         "episode_reward_min": min(rewards, default=math.nan),
         "episode_reward_max": max(rewards, default=math.nan),
         "episode_len_mean": _mean([episode.length for episode in episodes]),
+        **({"success_rate": sum(successes) / len(episodes)} if successes else {}),
         "policy_reward_mean": {name: _mean(returns) for name, returns in by_policy.items()},
         "custom_metrics": {
             f"{name}_{label}": reduce(values or [math.nan])

@@ -16,7 +16,11 @@ Values = list[np.ndarray | None]  # One for each name; None where the info lacks
 
 
 class InfoColumns:
-    """Reads `names` from infos, and turns the values into float32 columns."""
+    """Reads `names` from infos, and turns the values into float32 columns.
+
+    Until a key comes, its column is one 0 a row, which takes the array's shape when batches are
+    joined or stored for replay.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)

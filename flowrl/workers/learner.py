@@ -17,11 +17,19 @@ from flowrl.workers.policy_holder import PolicyHolder
 
 
 class Learner(PolicyHolder):
-    """Stands in for the workers of the training operators, in a plan whose batches come from
+    """Policies that learn, with no env and no workers.
+
+    It stands in for the `WorkerSet` of the training operators, in a plan whose batches come from
     elsewhere. Its schedules and its results count the rows trained on.
 
-    `policy` is a policy class, or a dict of them by id. `state_space` and `num_agents` are for one
-    that reads the column `env_state`, or joint batches.
+    Args:
+        policy: A policy class, or a dict of them by id.
+        observation_space: The space of the observations in the batches.
+        action_space: The space of their actions.
+        policy_config: The policy's settings, such as `lr` and `model`.
+        seed: Seeds the weights and the plan's operators. None draws one.
+        state_space: The space of the column `env_state`, for a policy that reads it.
+        num_agents: The number of agents, for a policy that learns from joint batches.
     """
 
     samples = False

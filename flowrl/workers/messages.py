@@ -33,6 +33,7 @@ class WorkerSpec:
     rollout_fragment_length: int = 1  # Settled once the number of envs is known.
     explore: bool = True
     info_columns: tuple[str, ...] = ()
+    info_metrics: tuple[str, ...] = ()
     env_state: StateSource = False  # "auto" is settled once there is an env.
     warns_of_masks: bool = False  # Of one in the info that the policy does not get.
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from flowrl.envs.info_masks import has_mask
 from flowrl.envs.multi_agent import Agent, Game, GameGroup, ParallelGame, Turn
 from flowrl.errors import ConfigError
 from flowrl.workers.episodes import Episode
+from flowrl.workers.info_metrics import InfoValues, mean_over_agents
 from flowrl.workers.sampler import Sampler, Worker
 
 Row = dict[str, Any]
@@ -41,6 +43,7 @@ class _Track:
     moves: int = 0
     total_reward: float = 0.0
     left_at: int | None = None  # The episode's length when it left, until it acts again.
+    last_values: InfoValues = field(default_factory=dict)  # From its info when it left.
 
 
 @dataclass
@@ -225,11 +228,17 @@ class MultiAgentSampler(Sampler):
                     row[_INFO] = self.infos.read(turn.infos.get(agent), row[_INFO])
         for agent, (obs, terminated, truncated) in turn.finished.items():
             self._close_row(match, agent, obs, terminated, truncated)
+            self._read_last_info(match, agent)
         for agent, obs in turn.to_act.items():
             track = self._track(match, agent)
             track.obs = self._close_row(match, agent, obs, False, False)
             if track.left_at is not None:  # It is back, and begins a new trajectory.
                 track.state, track.moves = self._initial_state(track.policy_id), 0
+
+    def _read_last_info(self, match: _Match, agent: Agent) -> None:
+        infos = match.episode.last_info
+        info = infos.get(agent) if isinstance(infos, Mapping) else None
+        match.tracks[agent].last_values = self.info_metrics.read(info)
 
     def _close_row(
         self, match: _Match, agent: Agent, obs: Any, terminated: bool, truncated: bool
@@ -290,8 +299,9 @@ class MultiAgentSampler(Sampler):
         episode = match.episode
         self._left_early += len({track.left_at for track in match.tracks.values()}) > 1
         self.notify("on_episode_end", episode)
+        values = mean_over_agents(track.last_values for track in match.tracks.values())
         self.report_episode(
-            episode.env_index, episode.total_reward, episode.length, episode, returns
+            episode.env_index, episode.total_reward, episode.length, episode, values, returns
         )
         return match
 
@@ -333,7 +343,11 @@ class MultiAgentSampler(Sampler):
         return [match.episode.length for match in self.matches]
 
     def end_early(self, slot: int) -> None:
-        self._end(self.matches[slot])
+        match = self.matches[slot]
+        for agent, track in match.tracks.items():
+            if track.left_at is None:
+                self._read_last_info(match, agent)
+        self._end(match)
 
     def open_episodes(self) -> dict[str, Any]:
         return {

@@ -46,22 +46,32 @@ class PolicyHolder(Resource, AttributeHints):
 
     @property
     def policies(self) -> dict[str, Policy]:
+        """The policies in the driver, by id."""
         return self.policy_map.policies
 
     @property
     def policies_to_train(self) -> list[str]:
+        """The ids of the policies that the training operators update by default."""
         return self.policy_map.to_train
 
     def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> Policy:
-        """The policy that learns. Without an id, the only one."""
+        """The policy that learns, in the driver.
+
+        Args:
+            policy_id: Its id, which may be left out if there is only one.
+        """
         return self.policies[known_policy_id(policy_id, self.policies, "There is")]
 
     def get_weights(self) -> dict[str, PolicyWeights]:
-        """`{policy_id: {name: array}}`, a copy."""
+        """A copy of the weights, as `{policy_id: {name: array}}`."""
         return {name: policy.get_weights() for name, policy in self.policies.items()}
 
     def set_weights(self, weights: Mapping[str, Mapping[str, Any]]) -> None:
-        """Take over what `get_weights` gave: see `Policy.set_weights`."""
+        """Set the weights of policies, with their target networks and filters, on every worker.
+
+        Args:
+            weights: What `get_weights` gave, for some of the policies or all.
+        """
         for policy_id in self.policy_map.known(weights, "weights"):
             self.policies[policy_id].set_weights(weights[policy_id])
 

@@ -20,6 +20,7 @@ from flowrl.workers.callbacks import EPISODE_HOOKS, Hooks
 from flowrl.workers.episodes import Episode, EpisodeStats
 from flowrl.workers.extra_columns import InfoColumns
 from flowrl.workers.global_generators import GlobalGenerators
+from flowrl.workers.info_metrics import SUCCESS_KEY, InfoMetrics, InfoValues
 from flowrl.workers.messages import Report, WorkerSpec
 from flowrl.workers.working_directory import WorkingDirectory
 
@@ -60,6 +61,7 @@ class Sampler:
         self.explore = worker.spec.explore
         self.hooks = worker.hooks
         self.infos = InfoColumns(worker.spec.info_columns)
+        self.info_metrics = InfoMetrics(worker.spec.info_metrics)
         if worker.spec.env_state is True:
             require_state(envs.envs[0], worker.spec.env.name)
         self.running = False  # False until the first reset, and after a failure.
@@ -114,6 +116,8 @@ class Sampler:
             report.env_statistics[self.worker.worker_index] = read_statistics(self.envs.envs)
         if self.infos.names:
             report.warnings += self.infos.take_warnings(batch.count, bool(report.episodes))
+        if report.episodes:
+            report.warnings += self.info_metrics.warnings()
         return batch
 
     def reset(self, seeds: list[int] | None) -> None:
@@ -163,15 +167,20 @@ class Sampler:
         reward: float,
         length: int,
         episode: Episode | None,
+        last_values: InfoValues | None,
         policy_rewards: dict[str, list[float]] | None = None,
     ) -> None:
         """Count a finished episode. Its `on_episode_end` must have been called already."""
         # With a reward that is not finite, the fragment is about to be refused.
         if math.isfinite(reward) and slot not in self.cut_slots:
             metrics = {} if episode is None else episode.numeric_metrics()
-            version = self._env_versions[slot]
-            stats = EpisodeStats(reward, length, slot, version, policy_rewards or {}, metrics)
-            self.worker.report.episodes.append(stats)
+            version, success = self._env_versions[slot], None
+            if last_values:
+                success = last_values.get(SUCCESS_KEY)
+                metrics = self.info_metrics.named(last_values) | metrics
+            self.worker.report.episodes.append(
+                EpisodeStats(reward, length, slot, version, policy_rewards or {}, metrics, success)
+            )
 
     def notify(self, name: str, episode: Episode) -> None:
         if (hook := self.hooks.get(name)) and episode.env_index not in self.cut_slots:

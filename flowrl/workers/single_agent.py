@@ -16,6 +16,7 @@ from flowrl.envs.snapshots import is_stock
 from flowrl.workers.callbacks import EPISODE_HOOKS
 from flowrl.workers.episodes import Episode
 from flowrl.workers.extra_columns import StepRecorder
+from flowrl.workers.info_metrics import LastInfoReader
 from flowrl.workers.sampler import Sampler, Worker
 from flowrl.workers.watcher import Watcher
 
@@ -47,6 +48,9 @@ class SingleAgentSampler(Sampler):
         ((self.policy_id, self.behavior),) = worker.behaviors.items()
         warm_up = 0 if self.behavior.spec.compiles else None
         envs.run_by(lambda function: fast.recorded_function(function, warm_up, pure=True))
+        self._last_infos = LastInfoReader(envs, self.info_metrics)
+        self._newest_infos: Any = None  # Those of the last step, for an episode that is cut there.
+        envs.keep_fractions(self.info_metrics.names)
         self.watcher = Watcher(envs, self.notify) if self.hooks.keys() & EPISODE_HOOKS else None
         self._step_envs = self.watcher.step if self.watcher else envs.step
         self._recorder: StepRecorder | None = None
@@ -60,7 +64,8 @@ class SingleAgentSampler(Sampler):
         follows_episodes = type(self.behavior).end_episode is not Behavior.end_episode
         is_watched = self.watcher or self._recorder or follows_episodes
         if envs.is_regular and not (is_watched or self.whole_episodes):
-            self._reel = fast.new_reel(self.behavior, envs, self.fragment_steps // self.num_envs)
+            length = self.fragment_steps // self.num_envs
+            self._reel = fast.new_reel(self.behavior, envs, length, self._last_infos.take)
 
     def _look_for_mask(self, info: Any) -> None:
         if self._looks_for_mask and has_mask(info):
@@ -68,6 +73,7 @@ class SingleAgentSampler(Sampler):
             self.warn_of_unused_mask()
 
     def reset(self, seeds: list[int] | None) -> None:
+        self._last_infos.clear()
         self.obs = self.envs.reset(seeds)
         self.state = self.behavior.initial_state(self.num_envs)
         self.ids, self.t = np.zeros((2, self.num_envs), np.int64)
@@ -97,6 +103,7 @@ class SingleAgentSampler(Sampler):
             self.require_finite({SampleBatch.OBS: desk.obs, SampleBatch.T: desk.t})
             raise
         self.obs, self.t, self.returns = desk.obs.copy(), desk.t.copy(), desk.returns.copy()
+        self._newest_infos = desk.infos
         self.worker.report.acting_time += reel.acting_time.item()
         columns = played.columns
         columns[SampleBatch.EPS_ID] = ids
@@ -109,8 +116,9 @@ class SingleAgentSampler(Sampler):
 
     def _count_episodes(self, endings: list[tuple[int, int, float, int]], ids: np.ndarray) -> None:
         self.ids, by_slot = self.ids.copy(), ids.reshape(self.num_envs, -1)
+        last_values = self._reel.desk.last_values
         for step, slot, score, length in endings:
-            self.report_episode(slot, score, length, None)
+            self.report_episode(slot, score, length, None, last_values.get((step, slot)))
             by_slot[slot, step + 1 :] = self.ids[slot] = self.begin_episode(slot)
 
     def _step_by_step(self) -> SampleBatch:
@@ -164,14 +172,14 @@ class SingleAgentSampler(Sampler):
                 finished += self.ids[ended].tolist()
             if ended or mask is not None:
                 self._turn_over(step)
+        self._newest_infos = step.infos
         self.worker.report.acting_time += acting_time
         return records, valid, finished
 
     def _turn_over(self, step: Step) -> None:
         """End the episodes that are over, and begin those whose first observation has come."""
         for slot in step.ended:
-            episode = self.watcher.episodes[slot] if self.watcher else None
-            self.report_episode(slot, float(self.returns[slot]), int(self.t[slot]), episode)
+            self._report(slot, step.infos)
         if step.restarted:
             self.worker.envs_restarted(len(step.restarted))
         if step.obs is not step.new_obs:
@@ -180,6 +188,11 @@ class SingleAgentSampler(Sampler):
             self.t[step.ended] = 0
         if step.valid is not None:
             self._begin(np.flatnonzero(~step.valid).tolist())
+
+    def _report(self, slot: int, infos: Any) -> None:
+        episode = self.watcher.episodes[slot] if self.watcher else None
+        values = self._last_infos.take(infos, slot)
+        self.report_episode(slot, float(self.returns[slot]), int(self.t[slot]), episode, values)
 
     def _begin(self, slots: list[int]) -> None:
         if self.state is not None and slots:
@@ -232,15 +245,16 @@ class SingleAgentSampler(Sampler):
         return self.t.tolist()
 
     def end_early(self, slot: int) -> None:
-        if episode := self.watcher.episodes[slot] if self.watcher else None:
-            self.notify("on_episode_end", episode)
-        self.report_episode(slot, float(self.returns[slot]), int(self.t[slot]), episode)
+        if self.watcher:
+            self.notify("on_episode_end", self.watcher.episodes[slot])
+        self._report(slot, self._newest_infos)
 
     def open_episodes(self) -> dict[str, Any]:
         watched = self.watcher and self.watcher.state_dict()
         return {name: getattr(self, name) for name in _OPEN} | {"watched": watched}
 
     def reopen_episodes(self, state: dict[str, Any]) -> None:
+        self._last_infos.clear()
         for name in _OPEN:
             setattr(self, name, state[name])
         if self.watcher and state["watched"]:

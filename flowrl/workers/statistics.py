@@ -45,7 +45,10 @@ class SamplingStatistics:
         self.env_statistics |= report.env_statistics
         for policy_id, moments in report.observed.items():
             self._observe(policy_id, moments)
-        for message in report.warnings:
+        self.warn_once(report.warnings)
+
+    def warn_once(self, messages: Sequence[str]) -> None:
+        for message in messages:
             if message not in self._warned:
                 self._warned.add(message)
                 warnings.warn(message, FlowWarning, stacklevel=2)

@@ -45,9 +45,31 @@ _RUNNING: "weakref.WeakSet[WorkerSet]" = weakref.WeakSet()
 
 
 class WorkerSet(PolicyHolder, ShardGroup):
-    """A local worker, which holds the policies that learn, and `num_workers` remote ones.
+    """The policies that learn, and the rollout workers that play envs for them.
 
-    With no remote workers the local one samples. `settings` are the rest of `WorkerConfig`'s.
+    An algorithm makes one, as `algorithm.workers`. Worker 0 is the local one, in your process, and
+    samples only if there are no remote workers. Use `with`, or `stop()`, to end the processes,
+    as garbage collection and exit do. Workers in threads of one process take turns to sample.
+
+    Args:
+        env: A Gymnasium id, or a class or function that makes an env.
+        policy: A policy class or a `PolicySpec`; for several policies, a dict of them by id.
+        num_workers: Remote workers that sample.
+        num_envs_per_worker: Envs that each worker steps together.
+        rollout_fragment_length: Steps from each env in one fragment. There is no "auto" here.
+        batch_mode: With "truncate_episodes" a fragment has `rollout_fragment_length` rows for each
+            env, and up to one more if resets cost a step or an env was rebuilt. With
+            "complete_episodes" it has at least that many, and the rows of open episodes wait.
+        policy_config: The policy's settings, such as `lr`, `model` and `observation_filter`.
+        seed: Seeds the envs, weights, exploration and the plan's operators. None draws one, which
+            is kept in `.seed`.
+        backend: Where remote workers run: "multiprocess", "ray" or "inline".
+        policy_mapping_fn: Gives the id of the policy that plays an agent.
+        max_worker_restarts: How often in a row a dead worker is replaced.
+        sample_timeout_s: Seconds that a worker may take over a fragment before it is replaced.
+        **settings: An algorithm's other sampling settings, such as `env_config`, `callbacks` and
+            `info_metrics`, and `num_learners` and `learner_threads`. A plan's settings, such as
+            `train_batch_size`, are refused: give them to the operators.
     """
 
     source_name = "sample"
@@ -151,18 +173,40 @@ class WorkerSet(PolicyHolder, ShardGroup):
     # Workers
 
     def local_worker(self) -> LocalWorker:
+        """Worker 0, in the driver.
+
+        Like each remote worker, it has `worker_index` and `sample(weights=None)`, which gives the
+        next fragment. With `weights`, it plays that one fragment by them.
+        """
         return self._pool.local
 
     def remote_workers(self) -> list[RemoteWorker]:
+        """The remote workers, from index 1 on."""
         return list(self._pool.remotes)
 
     def foreach_worker(self, fn: Callable[[RolloutWorker], Any]) -> list[Any]:
-        """`fn(worker)` for the local worker, then for each remote one, run there."""
+        """Run a function on every worker, in its own process.
+
+        Args:
+            fn: A function of the worker.
+
+        Returns:
+            Its results, with the local worker's first.
+        """
         self._pool.publisher.send_whole_policies()
         return self._pool.on_all(fn)
 
     def foreach_env(self, fn: Callable[[Any], Any]) -> list[Any]:
-        """`fn(env)` for every env that is sampled from."""
+        """Run a function on every env that is sampled from, in its worker's process.
+
+        A replaced worker does not get what this changed; see `set_env_parameter`.
+
+        Args:
+            fn: A function of the env.
+
+        Returns:
+            Its results, in one flat list.
+        """
         if not self._pool.remotes:
             return self._pool.local.foreach_env(fn)
         by_worker = self._pool.on_remotes(RolloutWorker.foreach_env, fn)
@@ -187,7 +231,15 @@ class WorkerSet(PolicyHolder, ShardGroup):
     def sync_weights(
         self, policies: Iterable[str] | None = None, to: Sequence[Any] | None = None
     ) -> None:
-        """Give the workers `to`, or all, the current weights and filter for what they do next."""
+        """Send workers the current weights and observation filter, with their next call.
+
+        `TrainOneStep` does this itself, and weights that you change in any other way are noticed
+        before the next fragment.
+
+        Args:
+            policies: The ids of the policies to send. None is all.
+            to: The workers to send them to. None is all.
+        """
         known = self.policy_map.known
         policy_ids = self.policies if policies is None else known(policies, "policies")
         for policy_id in policy_ids:
@@ -208,8 +260,18 @@ class WorkerSet(PolicyHolder, ShardGroup):
         train: bool = True,
         policy_mapping_fn: PolicyMapping | None = None,
     ) -> Policy:
-        """Add a policy on every worker, with the class, spaces and settings of the policy `like`
-        (by default the first). `policy` changes those: a class, settings or a `PolicySpec`.
+        """Add a policy on every worker. It needs a multi-agent env.
+
+        Args:
+            policy_id: The new policy's id.
+            policy: What differs from `like`: a class, a dict of settings or a `PolicySpec`.
+            like: The id of the policy whose class, spaces and settings it takes. None is the first.
+            weights: Its first weights, as a policy's `get_weights` gives them. None is fresh ones.
+            train: Whether it joins `policies_to_train`.
+            policy_mapping_fn: A new mapping of agents to policies. None keeps the present one.
+
+        Returns:
+            The new policy.
         """
         if not self.multi_agent:
             raise ConfigError(f"add_policy needs a PettingZoo env; {self.spec.env.name} is none.")
@@ -225,7 +287,12 @@ class WorkerSet(PolicyHolder, ShardGroup):
     def remove_policy(
         self, policy_id: str, *, policy_mapping_fn: PolicyMapping | None = None
     ) -> None:
-        """Remove a policy from every worker. Their open episodes start again."""
+        """Remove a policy from every worker. Their open episodes start again.
+
+        Args:
+            policy_id: The id of the policy to remove.
+            policy_mapping_fn: A new mapping that does without it. None keeps the present one.
+        """
         if self.policy_map.known([policy_id], "remove_policy") == list(self.policies):
             raise ConfigError(f"{policy_id!r} is the only policy, so it cannot be removed.")
         if policy_mapping_fn is not None:
@@ -234,7 +301,11 @@ class WorkerSet(PolicyHolder, ShardGroup):
         self._pool.update_states()
 
     def set_policy_mapping_fn(self, policy_mapping_fn: PolicyMapping) -> None:
-        """Map agents by this function from their next episode on."""
+        """Change which policy plays each agent, from its next episode on.
+
+        Args:
+            policy_mapping_fn: Gives a policy's id, from any of `agent_id`, `episode` and `worker`.
+        """
         self._change_policy_map(policy_mapping_fn)
 
     def _change_policy_map(self, mapping: PolicyMapping | None, new: Iterable[str] = ()) -> None:
@@ -251,7 +322,16 @@ class WorkerSet(PolicyHolder, ShardGroup):
     # Curricula and episodes
 
     def set_env_parameter(self, name: str, value: Any) -> None:
-        """Call each env's `set_<name>(value)`, or set its attribute; also in envs made later."""
+        """Change a parameter of every env, as a curriculum does, at once and in open episodes too.
+
+        The value is checkpointed, and is given to replaced workers and rebuilt envs. Evaluation
+        envs get it too, unless their `env_config` override has the same name.
+
+        Args:
+            name: The env's method `set_<name>` is called, or else this attribute is set, through
+                any wrappers.
+            value: The new value.
+        """
         self._pool.on_all(RolloutWorker.set_env_parameter, name, value)
         self.policy_map.record_env_parameter(name, value)
         self._pool.update_states()
@@ -259,7 +339,11 @@ class WorkerSet(PolicyHolder, ShardGroup):
     def recent_episodes(self, *, since_env_change: bool = False) -> list[EpisodeStats]:
         """The last finished episodes, oldest first: at least 1000, if there have been so many.
 
-        With `since_env_change`, only those that began after the last `set_env_parameter`.
+        Args:
+            since_env_change: Give only those that began after the last `set_env_parameter`.
+
+        Returns:
+            Records with each episode's `reward`, `length`, `success` and `custom_metrics`.
         """
         self.collect_reports()
         version = self.policy_map.env_version if since_env_change else 0

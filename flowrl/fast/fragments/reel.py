@@ -9,7 +9,7 @@ from flowrl import fast
 from flowrl.data.batch import SampleBatch
 from flowrl.fast import native
 from flowrl.fast.fragments.actors import Actor, DenseNetwork, OwnAct, rule_for
-from flowrl.fast.fragments.stage import Desk
+from flowrl.fast.fragments.stage import Desk, ReadInfo
 from flowrl.fast.fragments.steppers import Look, Stepper, stepper_for
 from flowrl.fast.native.dense import Stack
 
@@ -25,7 +25,7 @@ class Played(NamedTuple):
     is_finite: bool
 
 
-def new_reel(behavior: Any, envs: Any, length: int) -> "Reel | None":
+def new_reel(behavior: Any, envs: Any, length: int, read: ReadInfo) -> "Reel | None":
     """For a behaviour with no memory of any kind, and envs whose every row is a transition."""
     size = (
         envs.num_envs
@@ -34,7 +34,7 @@ def new_reel(behavior: Any, envs: Any, length: int) -> "Reel | None":
         * envs.observations.dtype.itemsize
     )
     fits = fast.is_on() and not native.missing and 0 < size <= _MOST_BYTES
-    return Reel(behavior, envs, length) if fits else None
+    return Reel(behavior, envs, length, read) if fits else None
 
 
 class Reel:
@@ -44,9 +44,9 @@ class Reel:
     _stepper: Stepper
     _steps: tuple["native.Step", ...]
 
-    def __init__(self, behavior: Any, envs: Any, length: int) -> None:
+    def __init__(self, behavior: Any, envs: Any, length: int, read: ReadInfo) -> None:
         self._behavior, self._envs = behavior, envs
-        desk = self.desk = Desk(envs, length)
+        desk = self.desk = Desk(envs, length, read)
         self.acting_time = np.zeros(())
         self.cuts = np.arange(1, desk.rows * length + 1) % length == 0
         obs, actions, new_obs = map(desk.tape_for, (desk.obs, desk.actions, desk.new_obs))
@@ -79,6 +79,7 @@ class Reel:
         """If it raises, `endings` has those up to then."""
         desk = self.desk
         desk.counts.fill(0)
+        desk.last_values.clear()
         self._choose(explore, look)
         actor, stepper = self._actor, self._stepper
         self.acting_time.fill(0)

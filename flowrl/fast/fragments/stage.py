@@ -9,12 +9,14 @@ import numpy as np
 from flowrl.fast import native
 
 Steps = list["native.Step"]
+ReadInfo = Callable[[Any, int], dict[str, float]]
+"""From the infos of a step, and a slot whose episode it ended, to what is kept of them."""
 
 
 class Desk:
     """The present step of a group of envs. Its arrays never move."""
 
-    def __init__(self, envs: Any, length: int) -> None:
+    def __init__(self, envs: Any, length: int, read: ReadInfo) -> None:
         self.rows, self.length = envs.num_envs, length
         observations, actions = envs.observations, envs.actions
         self.obs = np.zeros((self.rows, *observations.shape), observations.dtype)
@@ -25,6 +27,13 @@ class Desk:
         self.t = np.zeros(self.rows, np.int64)
         self.counts = np.zeros(3, np.int64)
         self.clock, self.episodes, self.faults = self.counts[:, None]
+        self.infos: Any = None  # In the group's own form.
+        self.last_values: dict[tuple[int, int], dict[str, float]] = {}  # By step and slot.
+        self._read = read
+
+    def read_last_info(self, slot: int) -> None:
+        if values := self._read(self.infos, slot):
+            self.last_values[self.clock.item(), slot] = values
 
     def tape_for(self, rows: np.ndarray) -> np.ndarray:
         return np.zeros((self.rows, self.length, *rows.shape[1:]), rows.dtype)

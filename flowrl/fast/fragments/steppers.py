@@ -31,8 +31,12 @@ class Stepper:
         desk = self.desk
         desk.new_obs[...], desk.rewards[...], desk.obs[...] = step.new_obs, step.rewards, step.obs
         self._terminateds[...], self._truncateds[...] = step.terminateds, step.truncateds
-        if self._look and step.infos:
-            self._look(step.infos[0] if type(step.infos) is list else step.infos)
+        desk.infos = infos = step.infos
+        if infos:
+            for slot in step.ended:
+                desk.read_last_info(slot)
+            if self._look:
+                self._look(infos[0] if type(infos) is list else infos)
 
     def begin(self) -> None:
         """A fragment is about to be played."""
@@ -56,7 +60,7 @@ class VectorStepper(Stepper):
         desk = self.desk
         result = self._env.step(self.envs.actions.decode_batch(desk.actions))
         if type(result) is tuple and len(result) == 5 and not (self._look and result[4]):
-            obs, rewards, terminateds, truncateds, _ = result
+            obs, rewards, terminateds, truncateds, desk.infos = result
             forms = [(type(x), getattr(x, "shape", None)) for x in result[:4]]
             if forms == self._usual and obs.dtype == desk.obs.dtype:
                 self._terminateds[...], self._truncateds[...] = terminateds, truncateds
@@ -81,16 +85,20 @@ class PlainStepper(Stepper):
         arrays = desk.new_obs, desk.obs, desk.rewards, desk.ends
         usual = desk.obs.dtype if envs.stores_as_is else None
         others = ("step", "dtype"), usual, envs.envs, decode, self._store, self._reset, look
-        self.steps.append(functools.partial(native.step_envs, *arrays, *others))
+        self._infos = desk.infos = [None] * desk.rows
+        self.steps.append(functools.partial(native.step_envs, *arrays, *others, self._infos))
 
     def _store(self, slot: int, result: Any) -> None:
         desk = self.desk
         desk.new_obs[slot], desk.rewards[slot], *ends, info = self.envs.read(result)
         self._terminateds[slot], self._truncateds[slot] = ends
+        self._infos[slot] = info
         if self._look and not slot:
             self._look(info)
 
     def _reset(self, slot: int) -> None:
+        if self._infos[slot]:
+            self.desk.read_last_info(slot)
         self.desk.obs[slot] = self.envs.begin_episode(slot, None)
 
 
