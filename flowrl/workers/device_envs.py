@@ -1,7 +1,7 @@
 """A group's envs while they step on a device. Between such runs of steps, the group holds all."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from torch import Tensor
 
 from flowrl.envs.tensor_boundary import on_host
-from flowrl.envs.vector import no_final_obs
+from flowrl.envs.vector import copy_of_keys, no_final_obs
 
 Row = dict[str, Any]
 """What a step gave, by name: tensors, and later the same as arrays."""
@@ -21,8 +21,11 @@ class DeviceEnvs:
     the next observation is an episode's first; and that as `obs`, unless it is always `new_obs`.
     """
 
+    info_keys: Sequence[str] = ()
+
     def __init__(self, group: Any, device: torch.device, look: Callable[[Any], None]) -> None:
         self.group, self.device, self.look = group, device, look
+        self.infos: dict[int, Any] = {}  # By step, with the values of `info_keys`.
         codec = group.actions
         zero = codec.decode_batch(np.zeros((1, *codec.shape), codec.dtype))
         self._shape, self._zero = (-1, *zero.shape[1:]), self.upload(zero)
@@ -92,6 +95,7 @@ class _VectorRows(DeviceEnvs):
             group.step_from(on_host(result))  # It says what is wrong.
         obs, rewards, *ends = (self.own(part) for part in result[:4])
         self.look(result[4][0] if isinstance(result[4], list) else result[4] or {})
+        self.infos[len(self.infos)] = copy_of_keys(result[4], self.info_keys)
         row = {"new_obs": obs, "rewards": rewards}
         return row | {"terminateds": ends[0].bool(), "truncateds": ends[1].bool()}, result[4]
 

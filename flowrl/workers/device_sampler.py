@@ -15,6 +15,7 @@ from flowrl.acting.torch_model import TorchModel
 from flowrl.data.batch import Batch, SampleBatch
 from flowrl.envs.group import Step
 from flowrl.envs.snapshots import is_stock
+from flowrl.envs.tensor_boundary import on_host
 from flowrl.envs.vector import NextStepGroup, SameStepGroup, VectorGroup
 from flowrl.learning.devices import CPU, move_attributes, seeded_device
 from flowrl.maths.functions import as_arrays
@@ -106,10 +107,12 @@ class DeviceSampler(SingleAgentSampler):
             steps = -(-missing // self.num_envs)
             rule = self._rule(self.behavior, self.explore, steps, self.num_envs)
             envs = self._rows(self.envs, self._device, self._look_for_mask)
+            envs.info_keys = self.info_metrics.keys
             rows, state = self._run(rule, envs, steps)
             self.state = None  # It has been reset on the device.
-            for row in rows:
+            for step, row in enumerate(rows):
                 envs.check(row)
+                row["infos"] = envs.infos.get(step)
                 self._record(row, rule.outputs(row["outputs"], self.num_envs), records, valid)
             self.state = state
         return records, valid, []
@@ -164,7 +167,8 @@ class DeviceSampler(SingleAgentSampler):
         self.behavior.timestep += self.num_envs if mask is None else int(mask.sum())
         ended = np.flatnonzero(ends[0] | ends[1]).tolist()
         if ended or mask is not None:
-            self._turn_over(Step(new_obs, rewards, *ends, self.obs, ended, mask, None, {}, []))
+            infos = on_host(row.get("infos")) if ended else None
+            self._turn_over(Step(new_obs, rewards, *ends, self.obs, ended, mask, None, infos, []))
 
 
 def _downloaded(steps: list[Any]) -> list[Any]:

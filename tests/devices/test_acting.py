@@ -430,3 +430,20 @@ def test_it_learns(gpu, cleanup):
     for _ in range(15):
         ppo.train()
     assert acts_on_device(ppo.workers) and ppo.evaluate(20)["episode_reward_mean"] > 9
+
+
+@pytest.mark.parametrize("mode", ["SameStep", slow("NextStep")])
+def test_last_infos_are_read_from_an_env_that_stays_on_the_device(gpu, start, mode):
+    class Scored(Walks):
+        def step(self, actions):
+            obs, rewards, won, late, infos = super().step(actions)
+            self.score = getattr(self, "score", rewards.clone()).copy_(rewards)
+            last = {"is_success": won, "score": self.score}
+            return obs, rewards, won, late, infos | ({"final_info": last} if same else last)
+
+    same = mode == "SameStep"
+    workers = start(lambda: Scored(mode, gpu.device), "cuda", length=20, info_metrics=["score"])
+    workers.local_worker().sample()
+    episodes = workers.recent_episodes()
+    assert acts_on_device(workers) and {episode.success for episode in episodes} == {0, 1}
+    assert all(e.success == (e.custom_metrics["score"] > 1.1) for e in episodes)
