@@ -1,7 +1,6 @@
 """`flowrl evaluate`, `flowrl record` and `flowrl export`."""
 
 import contextlib
-import os
 import statistics
 import warnings
 from argparse import Namespace
@@ -12,28 +11,30 @@ from flowrl.cli import choices
 from flowrl.cli.failures import setting_up, writing
 from flowrl.cli.user_code import explaining_missing_code, with_code
 from flowrl.data.batch import DEFAULT_POLICY_ID
-from flowrl.envs.maker import EnvMaker
 from flowrl.errors import ConfigError, FlowWarning
 from flowrl.policies.export import export_onnx
-from flowrl.reporting.video import Camera
+from flowrl.reporting.video import film_for
 from flowrl.training import recording
 from flowrl.training.algorithm import Algorithm
+from flowrl.training.filming import record_video
 from flowrl.training.loading import load_policy
 from flowrl.training.run_folder import RunFolder
 
 # Playing needs none of the machines that trained.
 _ALONE = {"num_workers": 0, "backend": "inline", "num_learners": 1, "device": "cpu"}
+_SUMMARIZED = ("episode_reward_min", "episode_reward_max", "episode_len_mean", "success_rate")
 
 
 def evaluate(arguments: Namespace) -> None:
-    camera = arguments.record and Camera(arguments.record)
-    algorithm, overrides = _load_to_play(arguments, camera)
-    with algorithm, contextlib.ExitStack() as stack:
-        if camera:
-            overrides |= _rendering(algorithm.workers.spec.env)
-            stack.enter_context(writing(arguments.record))
-            stack.enter_context(camera)
-        result = algorithm.evaluate(arguments.episodes, **overrides)
+    if film := arguments.record:
+        film_for(film)  # A wrong name or a missing extra shows ahead of the load.
+    algorithm, overrides = _load_to_play(arguments)
+    with algorithm, writing(film) if film else contextlib.nullcontext():
+        if film:
+            overrides |= {"num_episodes": arguments.episodes, "num_filmed": 1}
+            result = record_video(algorithm, film, **overrides)
+        else:
+            result = algorithm.evaluate(arguments.episodes, **overrides)
         print(_summary(result, algorithm.iteration))
 
 
@@ -54,11 +55,9 @@ def export(arguments: Namespace) -> None:
         export_onnx(player.policy, arguments.file, agent_id=arguments.agent)
 
 
-def _load_to_play(arguments: Namespace, camera: Any = None) -> tuple[Algorithm, dict[str, Any]]:
+def _load_to_play(arguments: Namespace) -> tuple[Algorithm, dict[str, Any]]:
     """The algorithm, and the overrides to evaluate it with."""
     settings = _ALONE | choices.loading_overrides(arguments)
-    if camera and "callbacks" in settings:
-        raise ConfigError("--record films through callbacks of its own, and cannot run yours too.")
     overrides: dict[str, Any] = {"explore": True} if arguments.explore else {}
     if arguments.max_episode_steps is not None:
         overrides["max_episode_steps"] = arguments.max_episode_steps
@@ -67,7 +66,7 @@ def _load_to_play(arguments: Namespace, camera: Any = None) -> tuple[Algorithm, 
     # The warnings of a load are about going on with training.
     quietly = warnings.catch_warnings(action="ignore", category=FlowWarning)
     with setting_up(arguments.directory), explaining_missing_code(), quietly:
-        settings = {"callbacks": camera} | with_code(settings)
+        settings = {"callbacks": None} | with_code(settings)  # Playing needs none of the stored.
         return Algorithm.load(_checkpoint(arguments), **settings), overrides
 
 
@@ -79,28 +78,14 @@ def _checkpoint(arguments: Namespace) -> Path:
     return run.best_checkpoint()
 
 
-def _rendering(env: EnvMaker) -> dict[str, Any]:
-    """The overrides that make an evaluation fit to be filmed."""
-    for driver in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):  # Or pygame looks for devices, loudly.
-        os.environ.setdefault(driver, "dummy")
-    env_config = {"render_mode": "rgb_array"}
-    try:
-        env.with_config(env.env_config | env_config)
-    except ConfigError:  # It takes no render_mode, but may draw all the same.
-        env_config = {}
-    return {"num_envs_per_worker": 1, "env_config": env_config}
-
-
 def _summary(result: dict[str, Any], iteration: int) -> str:
     figures = {
         "episodes": result["episodes_total"],
         "episode_reward_mean": result["episode_reward_mean"],
         "episode_reward_std": statistics.pstdev(result["episode_rewards"]),
-        **{
-            key: result[key]
-            for key in ("episode_reward_min", "episode_reward_max", "episode_len_mean")
-        },
+        **{key: result[key] for key in _SUMMARIZED if key in result},
         **{f"policy_reward_mean/{name}": v for name, v in result["policy_reward_mean"].items()},
+        **{f"custom_metrics/{name}": v for name, v in result["custom_metrics"].items()},
     }
     width = max(map(len, figures))
     lines = (f"{name:<{width}}  {value:.6g}" for name, value in figures.items())

@@ -1,5 +1,6 @@
-"""Filming an episode as a GIF or a video."""
+"""Filming episodes as a GIF or a video."""
 
+import math
 import os
 import warnings
 from pathlib import Path
@@ -18,24 +19,34 @@ _DEFAULT_FPS = 30
 _ATARI_FPS = 15
 
 
+def film_for(path: str | os.PathLike[str]) -> "_Gif | _Video":
+    """The writer of such a file. It touches nothing until it gets a picture."""
+    kinds: dict[str, type[_Gif | _Video]] = {".gif": _Gif, ".mp4": _Video}
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in kinds:
+        raise ConfigError(f"A recording's file must end in .gif or .mp4, unlike {path}.")
+    return kinds[Path(path).suffix.lower()](Path(path).expanduser().absolute())
+
+
 class Camera(Callbacks):
-    """Callbacks that film the first episode that the first env plays inside `with camera:`.
+    """Callbacks that film the first env of an evaluation of `num_episodes`, inside `with camera:`.
 
     The env needs `render_mode="rgb_array"`. Atari's cannot render, so is filmed as the policy
     sees it.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
-        kinds: dict[str, type[_Gif | _Video]] = {".gif": _Gif, ".mp4": _Video}
-        if self.path.suffix.lower() not in kinds:
-            raise ConfigError(f"A recording's file must end in .gif or .mp4, unlike {path}.")
-        self._film = kinds[self.path.suffix.lower()](self.path)
+    def __init__(self, path: str | os.PathLike[str], num_episodes: int, num_filmed: int) -> None:
+        self._film = film_for(path)
+        self._num_episodes, self._num_filmed = num_episodes, num_filmed
+        self._ended = 0
         self._is_rolling = False
         self._held: tuple[np.ndarray, float] | None = None
 
     def on_episode_start(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
-        self.on_episode_step(episode=episode, env=env, worker=worker, env_index=env_index)
+        if env_index == 0:
+            # Past its share, it plays on for the other envs' sake, and that does not count.
+            share = math.ceil(self._num_episodes / worker.env_group.num_envs)
+            self._is_rolling, self._held = self._ended < min(share, self._num_filmed), None
+            self.on_episode_step(episode=episode, env=env, worker=worker, env_index=env_index)
 
     def on_episode_step(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
         if env_index == 0 and self._is_rolling and not self._film.is_full:
@@ -44,18 +55,17 @@ class Camera(Callbacks):
 
     def on_episode_end(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
         if env_index == 0 and self._is_rolling:
-            self._is_rolling = False
+            self._is_rolling, self._ended = False, self._ended + 1
             if not isinstance(env, VectorEnv):
                 self._write_held()
 
     def _write_held(self) -> None:
         """A picture waits one step: a vector env's last one may show its next episode already."""
         if self._held is not None:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._film.path.parent.mkdir(parents=True, exist_ok=True)
             self._film.write(*self._held)
 
     def __enter__(self) -> Self:
-        self._is_rolling = True
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -91,7 +101,7 @@ def _picture_of(env: Any, episode: Episode) -> tuple[np.ndarray, float]:
 class _Gif:
     def __init__(self, path: Path) -> None:
         self._image = import_extra("PIL.Image", package="pillow", needed_for="Recording a GIF")
-        self._path = path
+        self.path = path
         self._frames: list[Any] = []
         self._fps = 0.0
 
@@ -112,7 +122,7 @@ class _Gif:
         if self._frames:
             first, *rest = self._frames
             first.save(
-                self._path, save_all=True, append_images=rest, duration=1000 / self._fps, loop=0
+                self.path, save_all=True, append_images=rest, duration=1000 / self._fps, loop=0
             )
 
 
@@ -123,7 +133,7 @@ class _Video:
         self._ffmpeg = import_extra(
             "imageio_ffmpeg", package="imageio-ffmpeg", needed_for="Recording a video"
         )
-        self._path = path
+        self.path = path
         self._writer: Any = None
 
     def write(self, picture: np.ndarray, fps: float) -> None:
@@ -131,7 +141,7 @@ class _Video:
         picture = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], "edge")  # For H.264.
         if self._writer is None:
             size = picture.shape[1::-1]
-            file = str(self._path)
+            file = str(self.path)
             self._writer = self._ffmpeg.write_frames(file, size, fps=fps, macro_block_size=2)
             self._writer.send(None)
         self._writer.send(np.ascontiguousarray(picture))

@@ -1,3 +1,5 @@
+import os
+
 import gymnasium
 import numpy as np
 import pytest
@@ -29,13 +31,13 @@ class Dawn(gymnasium.Env):
         return np.full((15, 31, 3), 50 * self.time, np.uint8)
 
 
-def film(env, path):
-    settings = {"model": {"fcnet_hiddens": [2]}, "num_envs_per_worker": 2, "train_batch_size": 4}
-    camera = video.Camera(path)
-    with fl.PPO(env, callbacks=camera, **settings) as algorithm:
-        algorithm.workers.local_worker().sample()  # Not filmed.
-        with camera:
-            algorithm.evaluate(4)
+TINY = {"model": {"fcnet_hiddens": [2]}, "num_envs_per_worker": 2, "train_batch_size": 4, "seed": 0}
+DAWN = [0, 50, 100, 150, 200]
+
+
+def film(env, path, **options):
+    with fl.PPO(env, **TINY) as algorithm:
+        return fl.record_video(algorithm, path, **options)
 
 
 def shades(path):
@@ -52,6 +54,54 @@ def test_a_gif_shows_one_episode_from_its_reset_to_its_end(tmp_path):
 def test_a_vector_envs_next_episode_is_never_shown(tmp_path):
     film(lambda: SyncVectorEnv([Dawn], autoreset_mode=AutoresetMode.SAME_STEP), tmp_path / "a.gif")
     assert shades(tmp_path / "a.gif") == [0, 50, 100, 150]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, DAWN * 3), ({"num_filmed": 2}, DAWN * 2), ({"num_envs_per_worker": 2}, DAWN * 2)],
+)
+def test_the_episodes_that_count_are_filmed_one_after_another(tmp_path, options, expected):
+    result = film(Dawn, tmp_path / "a.gif", num_episodes=3, **options)
+    assert shades(tmp_path / "a.gif") == expected
+    assert (result["episodes_total"], result["episode_len_mean"]) == (3, 4)
+
+
+def test_a_cut_episode_ends_its_film(tmp_path):
+    with pytest.warns(fl.FlowWarning, match="was cut"):
+        film(Dawn, tmp_path / "a.gif", num_episodes=2, max_episode_steps=2)
+    assert shades(tmp_path / "a.gif") == DAWN[:3] * 2
+
+
+@pytest.mark.parametrize("num_workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_filming_runs_beside_callbacks_and_leaves_training_alone(tmp_path, flat, num_workers):
+    def note(episode):
+        episode.custom_metrics["drawn"] = np.random.random()
+
+    settings = TINY | {"callbacks": {"on_episode_end": note}, "num_workers": num_workers}
+    with fl.PPO(Dawn, **settings) as filmed, fl.PPO(Dawn, backend="inline", **settings) as plain:
+        filmed.train(), plain.train()
+        environment = dict(os.environ)
+        result = fl.record_video(filmed, tmp_path / "a.gif")
+        assert dict(os.environ) == environment
+        assert result == filmed.evaluate(1) and 0 < result["custom_metrics"]["drawn_mean"] < 1
+        assert filmed.train()["custom_metrics"] == plain.train()["custom_metrics"]
+        assert (flat(filmed) == flat(plain)).all()
+    assert shades(tmp_path / "a.gif") == DAWN
+
+
+def test_what_cannot_be_filmed_is_refused(tmp_path):
+    with pytest.raises(fl.ConfigError, match="takes an algorithm"):
+        fl.record_video("runs/first", tmp_path / "a.gif")
+    with fl.WorkerSet(Dawn, fl.PPOPolicy) as workers:
+        for path, options, message in [
+            (None, {}, r"\.gif or \.mp4"),
+            (tmp_path / "a.gif", {"num_filmed": 0}, "num_filmed"),
+            (tmp_path / "a.gif", {"opponent": "random"}, "opponent"),
+            (tmp_path / "a.gif", {"explor": True}, "explore"),
+        ]:
+            with pytest.raises(fl.ConfigError, match=message):
+                fl.record_video(workers, path, **options)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_long_gif_is_cut_with_a_warning(tmp_path, monkeypatch):
