@@ -15,6 +15,19 @@ RAY_NODE = {"num_cpus": 8, "object_store_memory": 200 * 1024 * 1024}
 # A shell starts a background job with Ctrl-C ignored, and the tests that press it would hang.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Before either tracker is imported: they report nothing, and look at nothing but their own files.
+os.environ.update(
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_X_DISABLE_STATS="true",
+    WANDB_X_DISABLE_META="true",
+    WANDB_X_DISABLE_MACHINE_INFO="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    DO_NOT_TRACK="true",
+)
+for name in [name for name in os.environ if name.startswith(("MLFLOW_TRACKING", "MLFLOW_EXPER"))]:
+    del os.environ[name]  # A developer's own server must not get the tests' runs.
+
 
 @pytest.fixture(scope="session")
 def ray_cluster(tmp_path_factory):

@@ -33,6 +33,23 @@ def flatten(result: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def finite_numbers(result: Mapping[str, Any]) -> dict[str, float]:
+    """By flattened key. A bool is 0 or 1."""
+    return {
+        name: value + 0
+        for name, value in flatten(result).items()
+        if isinstance(value, int | float) and math.isfinite(value)
+    }
+
+
+def require_result(logger: object, result: Any) -> None:
+    if not isinstance(result, Mapping):
+        raise PlanError(
+            f"{type(logger).__name__} logs results, but got a {type(result).__name__}. Put it "
+            "after StandardMetricsReporting."
+        )
+
+
 def json_text(value: Any, indent: int | None = None) -> str:
     """Strict JSON: NaN and infinities are null, and what JSON has no type for is text."""
     return json.dumps(_json_value(value), indent=indent)
@@ -59,11 +76,7 @@ class _FileLogger(Operator, ABC):
         self.path = Path(path).expanduser().absolute()  # Whatever `chdir` comes later.
 
     def __call__(self, result: Any) -> Any:
-        if not isinstance(result, Mapping):
-            raise PlanError(
-                f"{type(self).__name__} logs results, but got a {type(result).__name__}. Put it "
-                "after StandardMetricsReporting."
-            )
+        require_result(self, result)
         if not self.path.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.begin()
@@ -78,7 +91,11 @@ class _FileLogger(Operator, ABC):
 
 
 class JSONLogger(_FileLogger):
-    """A line of strict JSON for each result: NaN is null."""
+    """A logger that writes a line of strict JSON for each result. NaN is `null`.
+
+    Args:
+        path: The file to add to. It is open only during a write, so needs no closing.
+    """
 
     def write(self, result: Mapping[str, Any]) -> None:
         with self.path.open("ab") as file:
@@ -86,9 +103,13 @@ class JSONLogger(_FileLogger):
 
 
 class CSVLogger(_FileLogger):
-    """A row for each result, a column for each flattened key. NaN is an empty cell.
+    """A logger that writes a CSV row for each result, with nested keys joined by slashes.
 
-    A key that first appears later adds a column, which is empty in the earlier rows.
+    NaN is an empty cell. A key that first appears later adds a column, which is empty in the
+    earlier rows. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Args:
+        path: The file to add to. It is open only during a write, so needs no closing.
     """
 
     _columns: dict[str, None] | None = None
@@ -136,9 +157,13 @@ def _as_text(text: str) -> str:
 
 
 class TensorBoardLogger(_FileLogger):
-    """Every finite number of each result as a scalar, at the step `timesteps_total`.
+    """A logger that writes every finite number of each result as a TensorBoard scalar.
 
-    When a run goes on from an earlier step, TensorBoard drops what the folder has after that.
+    The step is `timesteps_total`. When a run goes on from an earlier step, TensorBoard drops what
+    the folder has after that. It needs the extra `tensorboard`.
+
+    Args:
+        directory: The folder to add an event file to.
     """
 
     def __init__(self, directory: str | os.PathLike[str]) -> None:
@@ -153,18 +178,14 @@ class TensorBoardLogger(_FileLogger):
     def begin(self) -> None:
         self._append(file_version="brain.Event:2")
 
-    def go_on_from(self, result: Mapping[str, Any]) -> None:
-        """The next result follows this one, so any steps that were logged after it are void."""
-        if steps := result.get("timesteps_total"):
+    def start_run(self, info: Mapping[str, Any]) -> None:
+        """The next result follows `info["last_result"]`, so steps logged after that are void."""
+        if steps := info["last_result"].get("timesteps_total"):
             self._abandoned_from = int(steps) + 1
 
     def write(self, result: Mapping[str, Any]) -> None:
         self._results += 1
-        scalars = [
-            {"tag": name, "simple_value": value}
-            for name, value in flatten(result).items()
-            if isinstance(value, int | float) and math.isfinite(value)
-        ]
+        scalars = [{"tag": k, "simple_value": v} for k, v in finite_numbers(result).items()]
         step = int(result.get("timesteps_total") or self._results)
         if self._abandoned_from or self._step is None or step < self._step:
             for _ in range(2):  # TensorBoard's server takes the first one for the run's start.

@@ -110,8 +110,12 @@ class Display(ABC):
             "time": _clock(self._figure("time_total_s")),
             "reward": _short(self._figure("episode_reward_mean")),
         }
+        if "success_rate" in self.result:
+            figures["success"] = _percent(self._figure("success_rate"))
         if self.evaluation:
             figures["evaluation"] = _short(_number(self.evaluation, "episode_reward_mean"))
+        if "success_rate" in self.evaluation:
+            figures["evaluation success"] = _percent(_number(self.evaluation, "success_rate"))
         return figures
 
     def panel(self) -> Panel:
@@ -120,8 +124,9 @@ class Display(ABC):
         reward.append(self.rewards.sparkline(), "green")
         rows = _grid(2)
         rows.add_row(Text("reward", "dim"), reward)
-        if evaluation := figures.pop("evaluation", None):
-            rows.add_row(Text("evaluation", "dim"), Text(evaluation, "bold"))
+        for label in ("success", "evaluation", "evaluation success"):
+            if figure := figures.pop(label, None):
+                rows.add_row(Text(label, "dim"), Text(figure, "bold"))
         counts = _grid(len(figures), gap=4)
         counts.add_row(*(Text(label, "dim") for label in figures))
         counts.add_row(*(Text(figure, "bold") for figure in figures.values()))
@@ -218,6 +223,10 @@ def _whole(value: float) -> str:
 
 def _short(value: float) -> str:
     return f"{value:.4g}" if abs(value) < 1000 else _whole(value)
+
+
+def _percent(value: float) -> str:
+    return f"{value:.0%}" if math.isfinite(value) else _UNKNOWN
 
 
 def _clock(seconds: float) -> str:

@@ -11,9 +11,25 @@ _LAST_PORT = 65_535
 
 
 class PrometheusLogger(Operator):
-    """Serves the last result that passed at `http://host:port/metrics`, until the plan closes.
+    """A logger that serves the latest result for Prometheus, at `http://host:port/metrics`.
 
-    It listens from the moment it is made. With `port=0` the system picks one: read `.port`.
+    It listens from the moment it is made until its plan closes. If you give it to `run`, `close()`
+    it yourself. It needs the extra `prometheus`.
+
+    | Metric | Labels | Holds |
+    |---|---|---|
+    | `flowrl_result` | `name` | the result's own numbers, such as `success_rate` |
+    | `flowrl_counter_total`, `flowrl_timer_seconds_total` | `name` | counters and timers |
+    | `flowrl_buffer` | `buffer`, `name` | the statistics of each buffer and queue |
+    | `flowrl_learner` | `policy`, `name` | the last update's statistics |
+    | `flowrl_policy_reward_mean` | `policy` | each policy's return, with several agents |
+    | `flowrl_custom` | `name` | the custom metrics |
+    | `flowrl_evaluation` | `name` | the evaluation's own numbers, if the result has one |
+
+    Args:
+        port: The port. With 0 the system picks one, which is then in `.port`.
+        host: The address to listen on. There is no authentication, so whoever can reach it can
+            read the metrics.
     """
 
     applied_with = "for_each"
@@ -40,6 +56,7 @@ class PrometheusLogger(Operator):
         return result
 
     def close(self) -> None:
+        """Stop serving."""
         if self._thread.is_alive():
             self._server.shutdown()
             self._server.server_close()
