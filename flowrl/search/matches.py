@@ -1,5 +1,6 @@
 """Playing a two-player game against an opponent, from both seats."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -23,6 +24,7 @@ class Match:
         self.obs, _ = env.reset(seed=seed)
         self.simulator = Simulator(env)
         self.score, self.length, self.over = 0.0, 0, False
+        self.info: Any = None  # Of the last move.
 
     @property
     def agents_turn(self) -> bool:
@@ -33,7 +35,8 @@ class Match:
 
     def play(self, action: int) -> None:
         sign = 1 if self.agents_turn else -1
-        self.obs, reward, terminated, truncated, _ = self.env.step(action)
+        self.obs, reward, terminated, truncated, info = self.env.step(action)
+        self.info = copy.copy(info)  # The env may reuse its dict.
         self.score += sign * as_reward(reward)
         self.length += 1
         self.over = bool(terminated or truncated)

@@ -23,6 +23,7 @@ from flowrl.workers.evaluation import (
     warn_of_cut,
     worker_state_for,
 )
+from flowrl.workers.info_metrics import SUCCESS_KEY, InfoMetrics
 from flowrl.workers.worker_set import WorkerSet
 
 _GAMES_AT_ONCE = 64
@@ -55,8 +56,14 @@ def play_against(workers: WorkerSet, num_games: int, settings: Mapping[str, Any]
     if not all(match.over for match in played):
         warn_of_cut(workers.spec.env.name, limit)
     scores = [match.score for match in played]
+    metrics, episodes = InfoMetrics(workers.spec.info_metrics), []
+    for match in played:
+        values = metrics.read(match.info)
+        figures = metrics.named(values), values.get(SUCCESS_KEY)
+        episodes.append(EpisodeStats(match.score, match.length, 0, 0, {}, *figures))
+    workers.sampling.warn_once(metrics.warnings())
     return {
-        **evaluation_result([EpisodeStats(m.score, m.length, 0, 0, {}, {}) for m in played]),
+        **evaluation_result(episodes),
         **matches.tally(scores),
         "by_seat": [matches.tally(scores[seat::2]) for seat in (0, 1)],
     }

@@ -37,7 +37,7 @@ _FOR_SAMPLING = {
 _OF_THE_ENV = ("env_config", "env_wrappers", "env_imports", "obs_agent_id")
 _FOR_EVALUATION = {
     *_OF_THE_ENV,
-    *("num_envs_per_worker", "restart_failed_envs"),
+    *("num_envs_per_worker", "restart_failed_envs", "info_metrics"),
     *("evaluation_interval", "evaluation_duration", "evaluation_config"),
 }
 # What an online policy must share with the offline one to act, and to value, as that did.
@@ -163,8 +163,8 @@ class OfflineAlgorithm(Algorithm):
     def _add_evaluation(self, result: Result) -> None:
         """Its episodes are the only ones there are, so they are the result's too."""
         super()._add_evaluation(result)
-        scores = summarize_episodes([]).keys() - {"custom_metrics"}
-        result.update({name: result["evaluation"][name] for name in scores})
+        scores = {*summarize_episodes([]), "success_rate"} - {"custom_metrics"}
+        result.update({k: v for k, v in result["evaluation"].items() if k in scores})
 
     def run(self, stop: Stop = None, **options: Any) -> Result:
         """See `Algorithm.run`. Only results with an evaluation have an `episode_reward_mean`."""

@@ -213,7 +213,7 @@ def stepped(results, actions=None, rewards=None):
     native.step_envs(
         *(*obs, np.zeros(rewards), np.zeros((2, count), bool), ("step", "dtype"), obs.dtype),
         *([*map(Giving, results)], lambda: range(actions or count)),
-        *(lambda slot, _: odd.append(slot), reset.append, None),
+        *(lambda slot, _: odd.append(slot), reset.append, None, [None] * count),
     )
     return obs[0], odd, reset
 

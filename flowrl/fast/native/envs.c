@@ -7,9 +7,10 @@
 
 /* The arguments. `NAMES` is ("step", "dtype"). `ACTIONS()` gives one for each env. `ODD(slot,
  * result)` stores any result but an array of `DTYPE` with a float, `RESET(slot)` begins the next
- * episode in `OBS`, and `LOOK` is None or is shown the first env's info. */
+ * episode in `OBS`, and `LOOK` is None or is shown the first env's info. The list `INFOS` gets
+ * each env's info, unless its result is odd. */
 enum { NEW_OBS, OBS, REWARDS, ENDS, ARRAYS, NAMES = ARRAYS };
-enum { DTYPE = NAMES + 1, ENVS, ACTIONS, ODD, RESET, LOOK, COUNT };
+enum { DTYPE = NAMES + 1, ENVS, ACTIONS, ODD, RESET, LOOK, INFOS, COUNT };
 
 /* Copies `obs` to its row, if it is an array of just that type and shape. */
 static bool store_obs(PyObject *const *args, const Py_buffer *rows,
@@ -45,6 +46,7 @@ static bool store_result(PyObject *const *args, const Py_buffer *arrays,
         ((char *)arrays[ENDS].buf)[kind * arrays[NEW_OBS].shape[0] + slot] = (char)truth;
     }
     PyObject *info = PyTuple_GetItem(result, 4);
+    if (PyList_SetItem(args[INFOS], slot, Py_NewRef(info))) return false;
     if (slot || args[LOOK] == Py_None || (PyDict_CheckExact(info) && !PyDict_Size(info)))
         return true;
     return made(PyObject_CallFunctionObjArgs(args[LOOK], info, NULL));
