@@ -122,6 +122,8 @@ from flowrl.reporting.loggers import JSONLogger as JSONLogger
 from flowrl.reporting.loggers import TensorBoardLogger as TensorBoardLogger
 from flowrl.reporting.plots import plot as plot
 from flowrl.reporting.prometheus import PrometheusLogger as PrometheusLogger
+from flowrl.reporting.trackers import MLflowLogger as MLflowLogger
+from flowrl.reporting.trackers import WandbLogger as WandbLogger
 from flowrl.search.algorithm import SearchAlgorithm as SearchAlgorithm
 from flowrl.search.policy import SearchPolicy as SearchPolicy
 from flowrl.search.ranked_rewards import RankRewards as RankRewards
@@ -146,6 +148,7 @@ from flowrl.signatures import ApexDQN as ApexDQN
 from flowrl.signatures import SimpleQ as SimpleQ
 from flowrl.training.algorithm import Algorithm as Algorithm
 from flowrl.training.best import best_checkpoint as best_checkpoint
+from flowrl.training.filming import record_video as record_video
 from flowrl.training.loading import load as load
 from flowrl.training.loading import load_policy as load_policy
 from flowrl.training.offline import OfflineAlgorithm as OfflineAlgorithm

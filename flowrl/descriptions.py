@@ -42,12 +42,15 @@ class Setting(NamedTuple):
 
 
 def settings_of(config: type[BaseModel], prefix: str = "", base: Any = None) -> Iterator[Setting]:
-    """Each setting that `config` takes, the most particular first, and a section's after it."""
+    """Each setting that `config` takes, the most particular first, and a section's after it.
+
+    A class names in `_refused` those that it inherits but has no use for.
+    """
     owners = [owner for owner in config.__mro__ if issubclass(owner, BaseModel)]
     declared = (name for owner in owners for name in inspect.get_annotations(owner))
     for name in dict.fromkeys([*declared, *config.model_fields]):
         field = config.model_fields.get(name)
-        if field is None or name in getattr(config, "_refused", ()):
+        if field is None or any(name in vars(owner).get("_refused", ()) for owner in owners):
             continue
         default = getattr(base, name) if base else field.get_default(call_default_factory=True)
         texts = (_own_description(owner, name) for owner in owners)

@@ -7,7 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -56,8 +56,6 @@ class Settings(BaseModel):
     Args:
         **values: The settings. An unknown name or a bad value is a `ConfigError`.
     """
-
-    _refused: ClassVar[frozenset[str]] = frozenset()  # Inherited, but of no use here: not listed.
 
     model_config = ConfigDict(
         extra="forbid",

@@ -81,6 +81,7 @@ class PPO(ppo.PPO):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -98,61 +99,62 @@ class PPO(ppo.PPO):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            num_sgd_iter: 
-            sgd_minibatch_size: 
-            reward_scaling: 
-            lr: 
-            adam_epsilon: 
-            grad_clip: 
-            lambda_: 
-            clip_param: 
-            vf_loss_coeff: 
-            value_clip: 
-            entropy_coeff: 
-            kl_coeff: 
-            kl_target: 
-            early_stop_kl: 
-            clip_separately: 
-            gamma: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            rollout_fragment_length: 
-            train_batch_size: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            min_sample_timesteps_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            num_sgd_iter: Epochs: passes over each training batch.
+            sgd_minibatch_size: The most rows in a minibatch; a pass is cut into near-equal parts. 0 is the whole batch.
+            reward_scaling: Whether to train on rewards divided by the running standard deviation of the return.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            lambda_: The λ of GAE or V-trace: 0 bootstraps after one step, 1 only where a trajectory is cut.
+            clip_param: How far the probability ratio may move from 1.
+            vf_loss_coeff: The weight of the value loss.
+            value_clip: How far a value may move from its old prediction, in reward units. None is no limit.
+            entropy_coeff: The weight of the entropy bonus.
+            kl_coeff: The initial weight of the adaptive KL penalty. 0 leaves the penalty out.
+            kl_target: The KL aimed at. The weight grows by 50% above twice this, and halves below half.
+            early_stop_kl: Training on a batch stops at the first minibatch with a larger KL. None never stops.
+            clip_separately: Whether a critic that shares no parameter with the actor has `grad_clip` to itself, so that large rewards do not starve the actor.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            train_batch_size: Env steps in a training batch.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -204,6 +206,7 @@ class A2C(a2c.A2C):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -220,54 +223,55 @@ class A2C(a2c.A2C):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            train_batch_size: 
-            microbatch_size: 
-            min_sample_timesteps_per_reporting: 
-            lr: 
-            grad_clip: 
-            vf_loss_coeff: 
-            entropy_coeff: 
-            lambda_: 
-            clip_separately: 
-            gamma: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            rollout_fragment_length: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            train_batch_size: Env steps in a training batch.
+            microbatch_size: Env steps per gradient, averaged over a batch to save memory. None is the whole batch.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            vf_loss_coeff: The weight of the value loss.
+            entropy_coeff: The weight of the entropy bonus.
+            lambda_: The λ of GAE or V-trace: 0 bootstraps after one step, 1 only where a trajectory is cut.
+            clip_separately: Whether a critic that shares no parameter with the actor has `grad_clip` to itself, so that large rewards do not starve the actor.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -318,6 +322,7 @@ class A3C(a2c.A3C):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -334,53 +339,54 @@ class A3C(a2c.A3C):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            num_workers: 
-            train_batch_size: 
-            rollout_fragment_length: 
-            min_sample_timesteps_per_reporting: 
-            lr: 
-            grad_clip: 
-            vf_loss_coeff: 
-            entropy_coeff: 
-            lambda_: 
-            clip_separately: 
-            gamma: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            train_batch_size: The fewest env steps behind a worker's gradient. 1 means one fragment.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            vf_loss_coeff: The weight of the value loss.
+            entropy_coeff: The weight of the entropy bonus.
+            lambda_: The λ of GAE or V-trace: 0 bootstraps after one step, 1 only where a trajectory is cut.
+            clip_separately: Whether a critic that shares no parameter with the actor has `grad_clip` to itself, so that large rewards do not starve the actor.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -440,6 +446,7 @@ class IMPALA(impala.IMPALA):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -456,62 +463,63 @@ class IMPALA(impala.IMPALA):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            learner_queue_size: 
-            lr: 
-            vtrace_clip_rho_threshold: 
-            vtrace_clip_pg_rho_threshold: 
-            grad_clip: 
-            vf_loss_coeff: 
-            entropy_coeff: 
-            lambda_: 
-            clip_separately: 
-            gamma: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            num_workers: 
-            rollout_fragment_length: 
-            train_batch_size: 
-            broadcast_interval: 
-            max_requests_in_flight_per_worker: 
-            replay_proportion: 
-            replay_buffer_num_slots: 
-            min_time_s_per_reporting: 
-            num_sgd_iter: 
-            sgd_minibatch_size: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_sample_timesteps_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            learner_queue_size: Batches that may wait for the learner. A full queue holds the workers back.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            vtrace_clip_rho_threshold: V-trace's ρ̄: the cap on the importance weights in the value targets.
+            vtrace_clip_pg_rho_threshold: The cap on the importance weights in the policy gradient.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            vf_loss_coeff: The weight of the value loss.
+            entropy_coeff: The weight of the entropy bonus.
+            lambda_: The λ of GAE or V-trace: 0 bootstraps after one step, 1 only where a trajectory is cut.
+            clip_separately: Whether a critic that shares no parameter with the actor has `grad_clip` to itself, so that large rewards do not starve the actor.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            train_batch_size: Env steps in a training batch.
+            broadcast_interval: Batches trained between two broadcasts of the weights to all workers.
+            max_requests_in_flight_per_worker: Fragments asked of a worker at once. 1 lowers the policy lag; 2 keeps the worker busy.
+            replay_proportion: Old fragments replayed for each new one. 0 turns replay off.
+            replay_buffer_num_slots: Fragments kept for that replay.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            num_sgd_iter: Epochs: passes over each training batch.
+            sgd_minibatch_size: The most rows in a minibatch; a pass is cut into near-equal parts. 0 is the whole batch.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -579,6 +587,7 @@ class APPO(appo.APPO):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -595,70 +604,71 @@ class APPO(appo.APPO):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            circular_buffer_num_batches: 
-            circular_buffer_iterations_per_batch: 
-            target_network_update_freq: 
-            clip_param: 
-            target_worker_clipping: 
-            tau: 
-            use_kl_loss: 
-            kl_coeff: 
-            kl_target: 
-            lr: 
-            vtrace_clip_rho_threshold: 
-            vtrace_clip_pg_rho_threshold: 
-            grad_clip: 
-            vf_loss_coeff: 
-            entropy_coeff: 
-            lambda_: 
-            clip_separately: 
-            gamma: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            num_workers: 
-            rollout_fragment_length: 
-            train_batch_size: 
-            broadcast_interval: 
-            max_requests_in_flight_per_worker: 
-            replay_proportion: 
-            replay_buffer_num_slots: 
-            min_time_s_per_reporting: 
-            num_sgd_iter: 
-            sgd_minibatch_size: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_sample_timesteps_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            circular_buffer_num_batches: Batches in the circular buffer. A new one evicts the oldest.
+            circular_buffer_iterations_per_batch: How many times each batch may be drawn for training.
+            target_network_update_freq: Time between target updates, in rounds of every use of every batch in the buffer.
+            clip_param: How far the probability ratio may move from 1.
+            target_worker_clipping: ρ, which caps the ratio at this many times the ratio to the behaviour policy.
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            use_kl_loss: Whether to add an adaptive penalty on the KL divergence from the target network.
+            kl_coeff: The initial weight of the KL penalty.
+            kl_target: The KL aimed at. The weight grows by 50% above twice this, and halves below half.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            vtrace_clip_rho_threshold: V-trace's ρ̄: the cap on the importance weights in the value targets.
+            vtrace_clip_pg_rho_threshold: The cap on the importance weights in the policy gradient.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            vf_loss_coeff: The weight of the value loss.
+            entropy_coeff: The weight of the entropy bonus.
+            lambda_: The λ of GAE or V-trace: 0 bootstraps after one step, 1 only where a trajectory is cut.
+            clip_separately: Whether a critic that shares no parameter with the actor has `grad_clip` to itself, so that large rewards do not starve the actor.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            train_batch_size: Env steps in a training batch.
+            broadcast_interval: Batches trained between two broadcasts of the weights to all workers.
+            max_requests_in_flight_per_worker: Fragments asked of a worker at once. 1 lowers the policy lag; 2 keeps the worker busy.
+            replay_proportion: Old fragments replayed for each new one. 0 turns replay off.
+            replay_buffer_num_slots: Fragments kept for that replay.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            num_sgd_iter: Epochs: passes over each training batch.
+            sgd_minibatch_size: The most rows in a minibatch; a pass is cut into near-equal parts. 0 is the whole batch.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -712,6 +722,7 @@ class SimpleQ(simple_q.SimpleQ):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -727,55 +738,56 @@ class SimpleQ(simple_q.SimpleQ):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            target_network_update_by: 
-            tau: 
-            grad_clip: 
-            exploration_config: 
-            gamma: 
-            lr: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            rollout_fragment_length: 
-            train_batch_size: 
-            replay_buffer_config: 
-            hindsight: 
-            target_network_update_freq: 
-            min_sample_timesteps_per_reporting: 
-            min_time_s_per_reporting: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            target_network_update_by: Whether `target_network_update_freq` counts the steps sampled or the steps trained on.
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            exploration_config: How the policy explores while it samples. Evaluation is greedy.
+            gamma: The discount factor.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            train_batch_size: Steps drawn from the replay buffer for each update.
+            replay_buffer_config: The replay buffer.
+            hindsight: Hindsight experience replay (HER), for envs with goals. None is off; `{}` is the defaults.
+            target_network_update_freq: Steps between two updates of the target network. 0 is after every training update.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -838,6 +850,7 @@ class DQN(dqn.DQN):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -853,64 +866,65 @@ class DQN(dqn.DQN):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            tau: 
-            double_q: 
-            dueling: 
-            n_step: 
-            noisy: 
-            sigma0: 
-            num_atoms: 
-            v_min: 
-            v_max: 
-            grad_clip: 
-            exploration_config: 
-            gamma: 
-            lr: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            replay_buffer_config: 
-            training_intensity: 
-            rollout_fragment_length: 
-            train_batch_size: 
-            hindsight: 
-            target_network_update_freq: 
-            target_network_update_by: 
-            min_sample_timesteps_per_reporting: 
-            min_time_s_per_reporting: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            double_q: Whether the online network picks the next action that the target network values.
+            dueling: Whether the output layer gives a state value and zero-mean advantages.
+            n_step: Steps of rewards in each return. Shorter fragments are lengthened to this.
+            noisy: Whether dense layers have learned noise (NoisyNet), on top of `exploration_config`.
+            sigma0: The initial scale of the noisy layers' noise.
+            num_atoms: Atoms in the distribution of returns (C51). 1 learns only the mean.
+            v_min: The lowest atom. The atoms must span the discounted returns.
+            v_max: The highest atom. The atoms must span the discounted returns.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            exploration_config: How the policy explores while it samples. Evaluation is greedy.
+            gamma: The discount factor.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            replay_buffer_config: The replay buffer.
+            training_intensity: The replay ratio: steps trained on for each step sampled. None is one train batch for each round of fragments, so that more envs mean fewer updates a step.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            train_batch_size: Steps drawn from the replay buffer for each update.
+            hindsight: Hindsight experience replay (HER), for envs with goals. None is off; `{}` is the defaults.
+            target_network_update_freq: Steps between two updates of the target network. 0 is after every training update.
+            target_network_update_by: Whether `target_network_update_freq` counts the steps sampled or the steps trained on.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -974,6 +988,7 @@ class ApexDQN(apex.ApexDQN):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -989,65 +1004,66 @@ class ApexDQN(apex.ApexDQN):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            num_workers: 
-            rollout_fragment_length: 
-            train_batch_size: 
-            replay_buffer_config: 
-            num_replay_buffer_shards: 
-            max_weight_sync_delay: 
-            target_network_update_freq: 
-            target_network_update_by: 
-            n_step: 
-            exploration_config: 
-            tau: 
-            double_q: 
-            dueling: 
-            noisy: 
-            sigma0: 
-            num_atoms: 
-            v_min: 
-            v_max: 
-            grad_clip: 
-            gamma: 
-            lr: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            hindsight: 
-            min_sample_timesteps_per_reporting: 
-            min_time_s_per_reporting: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            train_batch_size: Steps drawn from the replay buffer for each update.
+            replay_buffer_config: The replay buffer.
+            num_replay_buffer_shards: Replay actors, which share `capacity` and `learning_starts` between them.
+            max_weight_sync_delay: Env steps that a worker samples before it gets new weights.
+            target_network_update_freq: Steps between two updates of the target network. 0 is after every training update.
+            target_network_update_by: Whether `target_network_update_freq` counts the steps sampled or the steps trained on.
+            n_step: Steps of rewards in each return. Shorter fragments are lengthened to this.
+            exploration_config: How the policy explores while it samples. Evaluation is greedy.
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            double_q: Whether the online network picks the next action that the target network values.
+            dueling: Whether the output layer gives a state value and zero-mean advantages.
+            noisy: Whether dense layers have learned noise (NoisyNet), on top of `exploration_config`.
+            sigma0: The initial scale of the noisy layers' noise.
+            num_atoms: Atoms in the distribution of returns (C51). 1 learns only the mean.
+            v_min: The lowest atom. The atoms must span the discounted returns.
+            v_max: The highest atom. The atoms must span the discounted returns.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            gamma: The discount factor.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            hindsight: Hindsight experience replay (HER), for envs with goals. None is off; `{}` is the defaults.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -1098,6 +1114,7 @@ class PQN(pqn.PQN):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -1114,53 +1131,54 @@ class PQN(pqn.PQN):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            num_envs_per_worker: 
-            train_batch_size: 
-            num_sgd_iter: 
-            sgd_minibatch_size: 
-            min_sample_timesteps_per_reporting: 
-            lr: 
-            optimizer: 
-            grad_clip: 
-            lambda_: 
-            model: 
-            exploration_config: 
-            gamma: 
-            lr_schedule: 
-            optimizer_config: 
-            adam_epsilon: 
-            observation_filter: 
-            device: 
-            compile: 
-            rollout_fragment_length: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            train_batch_size: Env steps in a training batch.
+            num_sgd_iter: Epochs: passes over each training batch.
+            sgd_minibatch_size: The most rows in a minibatch; a pass is cut into near-equal parts. 0 is the whole batch.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            lambda_: The λ of the Q(λ) returns. 0 is one-step Q-learning.
+            model: The networks' architecture.
+            exploration_config: How the policy explores while it samples. Evaluation is greedy.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -1220,6 +1238,7 @@ class SAC(sac.SAC):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -1235,61 +1254,62 @@ class SAC(sac.SAC):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            lr: 
-            fixed_alpha: 
-            initial_alpha: 
-            target_entropy: 
-            model: 
-            tau: 
-            n_step: 
-            critic_lr: 
-            random_timesteps: 
-            gamma: 
-            lr_schedule: 
-            grad_clip: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            observation_filter: 
-            device: 
-            compile: 
-            rollout_fragment_length: 
-            train_batch_size: 
-            replay_buffer_config: 
-            target_network_update_freq: 
-            target_network_update_by: 
-            training_intensity: 
-            hindsight: 
-            min_sample_timesteps_per_reporting: 
-            min_time_s_per_reporting: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            fixed_alpha: A constant temperature α, the weight of the entropy. None learns it.
+            initial_alpha: The initial value of the learned temperature.
+            target_entropy: The entropy that α is tuned for. "auto" is minus the number of action dimensions.
+            model: The networks' architecture.
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            n_step: Steps of rewards in each return. Shorter fragments are lengthened to this.
+            critic_lr: The critics' learning rate. None is `lr`.
+            random_timesteps: Env steps of uniformly random actions at the start.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            train_batch_size: Steps drawn from the replay buffer for each update.
+            replay_buffer_config: The replay buffer.
+            target_network_update_freq: Steps between two updates of the target network. 0 is after every training update.
+            target_network_update_by: Whether `target_network_update_freq` counts the steps sampled or the steps trained on.
+            training_intensity: The replay ratio: steps trained on for each step sampled. None is one train batch for each round of fragments, so that more envs mean fewer updates a step.
+            hindsight: Hindsight experience replay (HER), for envs with goals. None is off; `{}` is the defaults.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -1350,6 +1370,7 @@ class TD3(td3.TD3):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -1365,62 +1386,63 @@ class TD3(td3.TD3):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            lr: 
-            policy_delay: 
-            exploration_noise: 
-            target_noise: 
-            target_noise_clip: 
-            model: 
-            tau: 
-            n_step: 
-            critic_lr: 
-            random_timesteps: 
-            gamma: 
-            lr_schedule: 
-            grad_clip: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            observation_filter: 
-            device: 
-            compile: 
-            rollout_fragment_length: 
-            train_batch_size: 
-            replay_buffer_config: 
-            target_network_update_freq: 
-            target_network_update_by: 
-            training_intensity: 
-            hindsight: 
-            min_sample_timesteps_per_reporting: 
-            min_time_s_per_reporting: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            policy_delay: Critic updates for each update of the actor and the target networks.
+            exploration_noise: The standard deviation of the noise on actions taken, in half-widths of the space.
+            target_noise: The standard deviation of the noise on target actions, in half-widths of the space.
+            target_noise_clip: The limit on the noise on target actions, in half-widths of the space.
+            model: The networks' architecture.
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            n_step: Steps of rewards in each return. Shorter fragments are lengthened to this.
+            critic_lr: The critics' learning rate. None is `lr`.
+            random_timesteps: Env steps of uniformly random actions at the start.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            train_batch_size: Steps drawn from the replay buffer for each update.
+            replay_buffer_config: The replay buffer.
+            target_network_update_freq: Steps between two updates of the target network. 0 is after every training update.
+            target_network_update_by: Whether `target_network_update_freq` counts the steps sampled or the steps trained on.
+            training_intensity: The replay ratio: steps trained on for each step sampled. None is one train batch for each round of fragments, so that more envs mean fewer updates a step.
+            hindsight: Hindsight experience replay (HER), for envs with goals. None is off; `{}` is the defaults.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -1483,6 +1505,7 @@ class TQC(tqc.TQC):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -1498,64 +1521,65 @@ class TQC(tqc.TQC):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            n_critics: 
-            n_quantiles: 
-            top_quantiles_to_drop_per_net: 
-            lr: 
-            fixed_alpha: 
-            initial_alpha: 
-            target_entropy: 
-            model: 
-            tau: 
-            n_step: 
-            critic_lr: 
-            random_timesteps: 
-            gamma: 
-            lr_schedule: 
-            grad_clip: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            observation_filter: 
-            device: 
-            compile: 
-            rollout_fragment_length: 
-            train_batch_size: 
-            replay_buffer_config: 
-            target_network_update_freq: 
-            target_network_update_by: 
-            training_intensity: 
-            hindsight: 
-            min_sample_timesteps_per_reporting: 
-            min_time_s_per_reporting: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            n_critics: The number of critics.
+            n_quantiles: Quantiles of the return that each critic gives.
+            top_quantiles_to_drop_per_net: Highest pooled target quantiles dropped, per critic. More is more pessimistic.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            fixed_alpha: A constant temperature α, the weight of the entropy. None learns it.
+            initial_alpha: The initial value of the learned temperature.
+            target_entropy: The entropy that α is tuned for. "auto" is minus the number of action dimensions.
+            model: The networks' architecture.
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            n_step: Steps of rewards in each return. Shorter fragments are lengthened to this.
+            critic_lr: The critics' learning rate. None is `lr`.
+            random_timesteps: Env steps of uniformly random actions at the start.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            train_batch_size: Steps drawn from the replay buffer for each update.
+            replay_buffer_config: The replay buffer.
+            target_network_update_freq: Steps between two updates of the target network. 0 is after every training update.
+            target_network_update_by: Whether `target_network_update_freq` counts the steps sampled or the steps trained on.
+            training_intensity: The replay ratio: steps trained on for each step sampled. None is one train batch for each round of fragments, so that more envs mean fewer updates a step.
+            hindsight: Hindsight experience replay (HER), for envs with goals. None is off; `{}` is the defaults.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -1615,6 +1639,7 @@ class MAPPO(mappo.MAPPO):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         policy_mapping_fn: Callable[..., Any] | None = None,
         policies_to_train: Sequence[str] | None = None,
         backend: Literal['multiprocess', 'inline', 'ray'] = 'multiprocess',
@@ -1630,61 +1655,62 @@ class MAPPO(mappo.MAPPO):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            env_state: 
-            obs_agent_id: 
-            train_batch_size: 
-            num_sgd_iter: 
-            entropy_coeff: 
-            model: 
-            sgd_minibatch_size: 
-            reward_scaling: 
-            lr: 
-            adam_epsilon: 
-            grad_clip: 
-            lambda_: 
-            clip_param: 
-            vf_loss_coeff: 
-            value_clip: 
-            kl_coeff: 
-            kl_target: 
-            early_stop_kl: 
-            clip_separately: 
-            gamma: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            observation_filter: 
-            device: 
-            compile: 
-            rollout_fragment_length: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            min_sample_timesteps_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            train_batch_size: Env steps in a training batch.
+            num_sgd_iter: Epochs: passes over each training batch.
+            entropy_coeff: The weight of the entropy bonus.
+            model: The networks' architecture.
+            sgd_minibatch_size: The most rows in a minibatch; a pass is cut into near-equal parts. 0 is the whole batch.
+            reward_scaling: Whether to train on rewards divided by the running standard deviation of the return.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            lambda_: The λ of GAE or V-trace: 0 bootstraps after one step, 1 only where a trajectory is cut.
+            clip_param: How far the probability ratio may move from 1.
+            vf_loss_coeff: The weight of the value loss.
+            value_clip: How far a value may move from its old prediction, in reward units. None is no limit.
+            kl_coeff: The initial weight of the adaptive KL penalty. 0 leaves the penalty out.
+            kl_target: The KL aimed at. The weight grows by 50% above twice this, and halves below half.
+            early_stop_kl: Training on a batch stops at the first minibatch with a larger KL. None never stops.
+            clip_separately: Whether a critic that shares no parameter with the actor has `grad_clip` to itself, so that large rewards do not starve the actor.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -1746,6 +1772,7 @@ class QMIX(qmix.QMIX):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         policy_mapping_fn: Callable[..., Any] | None = None,
         policies_to_train: Sequence[str] | None = None,
         backend: Literal['multiprocess', 'inline', 'ray'] = 'multiprocess',
@@ -1759,61 +1786,62 @@ class QMIX(qmix.QMIX):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            env_state: 
-            obs_agent_id: 
-            train_batch_size: 
-            target_network_update_freq: 
-            replay_buffer_config: 
-            tau: 
-            mixer: 
-            mixing_embed_dim: 
-            hypernet_embed: 
-            double_q: 
-            n_step: 
-            grad_clip: 
-            model: 
-            exploration_config: 
-            gamma: 
-            lr: 
-            lr_schedule: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            observation_filter: 
-            device: 
-            compile: 
-            training_intensity: 
-            rollout_fragment_length: 
-            hindsight: 
-            target_network_update_by: 
-            min_sample_timesteps_per_reporting: 
-            min_time_s_per_reporting: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            train_batch_size: Env steps drawn from replay for each update, each with all its agents.
+            target_network_update_freq: Steps between two updates of the target network. 0 is after every training update.
+            replay_buffer_config: The replay buffer.
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            mixer: How the agents' Q-values combine: by a monotonic network ("qmix") or a sum ("vdn").
+            mixing_embed_dim: The width of the mixer's hidden layer.
+            hypernet_embed: The width of the hypernetworks that make the mixer's weights from the state.
+            double_q: Whether the online network picks the next actions that the target network values.
+            n_step: Steps of rewards in each return. Shorter fragments are lengthened to this.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            model: The networks' architecture.
+            exploration_config: How the policy explores while it samples. Evaluation is greedy.
+            gamma: The discount factor.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            training_intensity: The replay ratio: steps trained on for each step sampled. None is one train batch for each round of fragments, so that more envs mean fewer updates a step.
+            rollout_fragment_length: Steps from each env in a fragment. "auto" makes one round of fragments fill a train batch.
+            hindsight: Hindsight experience replay (HER), for envs with goals. None is off; `{}` is the defaults.
+            target_network_update_by: Whether `target_network_update_freq` counts the steps sampled or the steps trained on.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -1866,6 +1894,7 @@ class AlphaZero(alphazero.AlphaZero):
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
         info_columns: Sequence[str] = ...,
+        info_metrics: Sequence[str] = ...,
         env_state: bool | Literal['auto', 'observations'] = False,
         obs_agent_id: bool = False,
         policy_mapping_fn: Callable[..., Any] | None = None,
@@ -1883,56 +1912,57 @@ class AlphaZero(alphazero.AlphaZero):
         metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            rollout_fragment_length: 
-            train_batch_size: 
-            sgd_minibatch_size: 
-            num_sgd_iter: 
-            ranked_rewards: 
-            simple_optimizer: 
-            replay_buffer_config: 
-            lr: 
-            mcts_config: 
-            search: 
-            gamma: 
-            lr_schedule: 
-            grad_clip: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            batch_mode: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            min_sample_timesteps_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            rollout_fragment_length: The fewest env steps per env in a fragment, which holds whole episodes.
+            train_batch_size: Env steps in a training batch.
+            sgd_minibatch_size: The most rows in a minibatch; a pass is cut into near-equal parts. 0 is the whole batch.
+            num_sgd_iter: Epochs: passes over each training batch.
+            ranked_rewards: How a puzzle's returns are ranked against recent ones.
+            simple_optimizer: Whether to train on fresh rollouts only, with no replay buffer.
+            replay_buffer_config: The replay buffer, which holds whole batches.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            mcts_config: The Monte Carlo tree search.
+            search: Whether to act by search. False plays the network alone, and is only for evaluation.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            batch_mode: Whether episodes may go on in the next fragment, or fragments hold only whole episodes and so may be longer.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_workers: Remote workers that sample. With 0, the driver samples.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_columns: Keys of each step's info to keep as float32 columns: numbers, bools or arrays of one shape. A step without the key gives 0. A reset's info does not count, and an Atari id's last is lost. A key that has not come after a worker's first episode, or 1,000 steps, earns a warning.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            env_state: Adds the columns `env_state` and `new_env_state`, for a critic that sees more than the actor. True reads the env's `state()`, "observations" joins those of all agents, and "auto" takes the first of these that the env has.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            policy_mapping_fn: Gives the id of the policy that plays an agent, from any of `agent_id`, `episode` and `worker`. With None, an agent plays the policy of its own name, or else the only one.
+            policies_to_train: The ids of the policies that learn. None is all that can.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            resources_per_worker: What each worker reserves on Ray, such as `{"CPU": 2, "GPU": 0.25}`. None is one CPU.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            max_worker_restarts: How often in a row a dead worker is replaced, with no fragment between, before the run fails.
+            sample_timeout_s: Seconds that a remote worker may take over a fragment before it is replaced. None is no limit.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
+            min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
+            metrics_num_episodes_for_smoothing: The fewest episodes behind `episode_reward_mean` and the other episode figures. Earlier episodes fill up an iteration that finished fewer.
+            metrics_episode_collection_timeout_s: Seconds that a result waits for the episodes in fragments that are still being sampled.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -1951,7 +1981,6 @@ class BC(marwil.BC):
         execution_plan: Callable[..., Any] | None = None,
         policy_config: _Section = None,
         lr: _Schedule = 0.001,
-        lambda_: float = 1.0,
         clip_separately: bool = True,
         gamma: float = 0.99,
         lr_schedule: Sequence[Sequence[float]] | None = None,
@@ -1969,87 +1998,64 @@ class BC(marwil.BC):
         action_space: Space | None = None,
         train_batch_size: int = 256,
         min_sample_timesteps_per_reporting: int = 25600,
-        rollout_fragment_length: int | Literal['auto'] = 'auto',
         policies: _Section | Sequence[str] | None = None,
         evaluation_interval: int | None = None,
         evaluation_duration: int = 10,
         evaluation_config: _Section = ...,
         store_buffer_in_checkpoints: bool = False,
-        num_workers: int = 0,
         num_envs_per_worker: int = 1,
-        batch_mode: Literal['truncate_episodes', 'complete_episodes'] = 'truncate_episodes',
         seed: int | None = None,
         env_config: _Section = ...,
         env_wrappers: Sequence[Any] = ...,
         env_imports: Sequence[str] = ...,
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
-        info_columns: Sequence[str] = ...,
-        env_state: bool | Literal['auto', 'observations'] = False,
+        info_metrics: Sequence[str] = ...,
         obs_agent_id: bool = False,
-        policy_mapping_fn: Callable[..., Any] | None = None,
-        policies_to_train: Sequence[str] | None = None,
         backend: Literal['multiprocess', 'inline', 'ray'] = 'multiprocess',
-        resources_per_worker: _Section | None = None,
         num_learners: int = 1,
         learner_threads: int | Literal['auto'] = 'auto',
-        max_worker_restarts: int = 3,
-        sample_timeout_s: float | None = None,
         restart_failed_envs: bool = False,
         min_time_s_per_reporting: float = 0.0,
-        metrics_num_episodes_for_smoothing: int = 100,
-        metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            lr: 
-            lambda_: 
-            clip_separately: 
-            gamma: 
-            lr_schedule: 
-            grad_clip: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            input: 
-            input_max_bytes: 
-            observation_space: 
-            action_space: 
-            train_batch_size: 
-            min_sample_timesteps_per_reporting: 
-            rollout_fragment_length: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            clip_separately: Whether a critic that shares no parameter with the actor has `grad_clip` to itself, so that large rewards do not starve the actor.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            input: The dataset, which must be given: a folder, file or glob of recorded batches, or "minari:DATASET_ID".
+            input_max_bytes: A dataset larger than this, or than a third of the machine's memory, is streamed.
+            observation_space: The observation space. None is the env's, or else the dataset's.
+            action_space: The action space. None is the env's, or else the dataset's.
+            train_batch_size: Rows of the dataset in each update.
+            min_sample_timesteps_per_reporting: The fewest rows that each `train()` trains on.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -2072,7 +2078,6 @@ class MARWIL(marwil.MARWIL):
         max_weight: float = 20.0,
         moving_average_sqd_adv_norm_update_rate: float = 0.01,
         lr: _Schedule = 0.001,
-        lambda_: float = 1.0,
         clip_separately: bool = True,
         gamma: float = 0.99,
         lr_schedule: Sequence[Sequence[float]] | None = None,
@@ -2090,91 +2095,68 @@ class MARWIL(marwil.MARWIL):
         action_space: Space | None = None,
         train_batch_size: int = 256,
         min_sample_timesteps_per_reporting: int = 25600,
-        rollout_fragment_length: int | Literal['auto'] = 'auto',
         policies: _Section | Sequence[str] | None = None,
         evaluation_interval: int | None = None,
         evaluation_duration: int = 10,
         evaluation_config: _Section = ...,
         store_buffer_in_checkpoints: bool = False,
-        num_workers: int = 0,
         num_envs_per_worker: int = 1,
-        batch_mode: Literal['truncate_episodes', 'complete_episodes'] = 'truncate_episodes',
         seed: int | None = None,
         env_config: _Section = ...,
         env_wrappers: Sequence[Any] = ...,
         env_imports: Sequence[str] = ...,
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
-        info_columns: Sequence[str] = ...,
-        env_state: bool | Literal['auto', 'observations'] = False,
+        info_metrics: Sequence[str] = ...,
         obs_agent_id: bool = False,
-        policy_mapping_fn: Callable[..., Any] | None = None,
-        policies_to_train: Sequence[str] | None = None,
         backend: Literal['multiprocess', 'inline', 'ray'] = 'multiprocess',
-        resources_per_worker: _Section | None = None,
         num_learners: int = 1,
         learner_threads: int | Literal['auto'] = 'auto',
-        max_worker_restarts: int = 3,
-        sample_timeout_s: float | None = None,
         restart_failed_envs: bool = False,
         min_time_s_per_reporting: float = 0.0,
-        metrics_num_episodes_for_smoothing: int = 100,
-        metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            beta: 
-            vf_coeff: 
-            max_weight: 
-            moving_average_sqd_adv_norm_update_rate: 
-            lr: 
-            lambda_: 
-            clip_separately: 
-            gamma: 
-            lr_schedule: 
-            grad_clip: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            model: 
-            observation_filter: 
-            device: 
-            compile: 
-            input: 
-            input_max_bytes: 
-            observation_space: 
-            action_space: 
-            train_batch_size: 
-            min_sample_timesteps_per_reporting: 
-            rollout_fragment_length: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            beta: The inverse temperature of the advantage weights. 0 is behaviour cloning.
+            vf_coeff: The weight of the value loss.
+            max_weight: The cap on a row's exponential advantage weight.
+            moving_average_sqd_adv_norm_update_rate: The step size of the moving average of squared advantages, which normalises them.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            clip_separately: Whether a critic that shares no parameter with the actor has `grad_clip` to itself, so that large rewards do not starve the actor.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            model: The networks' architecture.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            input: The dataset, which must be given: a folder, file or glob of recorded batches, or "minari:DATASET_ID".
+            input_max_bytes: A dataset larger than this, or than a third of the machine's memory, is streamed.
+            observation_space: The observation space. None is the env's, or else the dataset's.
+            action_space: The action space. None is the env's, or else the dataset's.
+            train_batch_size: Rows of the dataset in each update.
+            min_sample_timesteps_per_reporting: The fewest rows that each `train()` trains on.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -2196,10 +2178,8 @@ class IQL(iql.IQL):
         expectile: float = 0.7,
         beta: float = 3.0,
         max_weight: float = 100.0,
-        random_timesteps: int = 0,
         model: _Section = ...,
         tau: float = 0.005,
-        n_step: int = 1,
         critic_lr: float | None = None,
         gamma: float = 0.99,
         lr_schedule: Sequence[Sequence[float]] | None = None,
@@ -2216,92 +2196,68 @@ class IQL(iql.IQL):
         action_space: Space | None = None,
         train_batch_size: int = 256,
         min_sample_timesteps_per_reporting: int = 25600,
-        rollout_fragment_length: int | Literal['auto'] = 'auto',
         policies: _Section | Sequence[str] | None = None,
         evaluation_interval: int | None = None,
         evaluation_duration: int = 10,
         evaluation_config: _Section = ...,
         store_buffer_in_checkpoints: bool = False,
-        num_workers: int = 0,
         num_envs_per_worker: int = 1,
-        batch_mode: Literal['truncate_episodes', 'complete_episodes'] = 'truncate_episodes',
         seed: int | None = None,
         env_config: _Section = ...,
         env_wrappers: Sequence[Any] = ...,
         env_imports: Sequence[str] = ...,
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
-        info_columns: Sequence[str] = ...,
-        env_state: bool | Literal['auto', 'observations'] = False,
+        info_metrics: Sequence[str] = ...,
         obs_agent_id: bool = False,
-        policy_mapping_fn: Callable[..., Any] | None = None,
-        policies_to_train: Sequence[str] | None = None,
         backend: Literal['multiprocess', 'inline', 'ray'] = 'multiprocess',
-        resources_per_worker: _Section | None = None,
         num_learners: int = 1,
         learner_threads: int | Literal['auto'] = 'auto',
-        max_worker_restarts: int = 3,
-        sample_timeout_s: float | None = None,
         restart_failed_envs: bool = False,
         min_time_s_per_reporting: float = 0.0,
-        metrics_num_episodes_for_smoothing: int = 100,
-        metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            lr: 
-            expectile: 
-            beta: 
-            max_weight: 
-            random_timesteps: 
-            model: 
-            tau: 
-            n_step: 
-            critic_lr: 
-            gamma: 
-            lr_schedule: 
-            grad_clip: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            observation_filter: 
-            device: 
-            compile: 
-            input: 
-            input_max_bytes: 
-            observation_space: 
-            action_space: 
-            train_batch_size: 
-            min_sample_timesteps_per_reporting: 
-            rollout_fragment_length: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            expectile: The expectile of Q that V learns: 0.5 values the data's policy, near 1 its best.
+            beta: The inverse temperature of the advantage weights. 0 is behaviour cloning.
+            max_weight: The cap on a row's exponential advantage weight.
+            model: The networks' architecture.
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            critic_lr: The critics' learning rate. None is `lr`.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            input: The dataset, which must be given: a folder, file or glob of recorded batches, or "minari:DATASET_ID".
+            input_max_bytes: A dataset larger than this, or than a third of the machine's memory, is streamed.
+            observation_space: The observation space. None is the env's, or else the dataset's.
+            action_space: The action space. None is the env's, or else the dataset's.
+            train_batch_size: Rows of the dataset in each update.
+            min_sample_timesteps_per_reporting: The fewest rows that each `train()` trains on.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:
@@ -2322,14 +2278,12 @@ class CQL(cql.CQL):
         min_sample_timesteps_per_reporting: int = 5120,
         min_q_weight: float = 5.0,
         num_actions: int = 10,
-        random_timesteps: int = 0,
         lr: _Schedule = 0.0003,
         fixed_alpha: float | None = None,
         initial_alpha: float = 1.0,
         target_entropy: float | Literal['auto'] = 'auto',
         model: _Section = ...,
         tau: float = 0.005,
-        n_step: int = 1,
         critic_lr: float | None = None,
         gamma: float = 0.99,
         lr_schedule: Sequence[Sequence[float]] | None = None,
@@ -2345,94 +2299,70 @@ class CQL(cql.CQL):
         observation_space: Space | None = None,
         action_space: Space | None = None,
         train_batch_size: int = 256,
-        rollout_fragment_length: int | Literal['auto'] = 'auto',
         policies: _Section | Sequence[str] | None = None,
         evaluation_interval: int | None = None,
         evaluation_duration: int = 10,
         evaluation_config: _Section = ...,
         store_buffer_in_checkpoints: bool = False,
-        num_workers: int = 0,
         num_envs_per_worker: int = 1,
-        batch_mode: Literal['truncate_episodes', 'complete_episodes'] = 'truncate_episodes',
         seed: int | None = None,
         env_config: _Section = ...,
         env_wrappers: Sequence[Any] = ...,
         env_imports: Sequence[str] = ...,
         action_mask_in_info: bool | None = None,
         callbacks: Any = None,
-        info_columns: Sequence[str] = ...,
-        env_state: bool | Literal['auto', 'observations'] = False,
+        info_metrics: Sequence[str] = ...,
         obs_agent_id: bool = False,
-        policy_mapping_fn: Callable[..., Any] | None = None,
-        policies_to_train: Sequence[str] | None = None,
         backend: Literal['multiprocess', 'inline', 'ray'] = 'multiprocess',
-        resources_per_worker: _Section | None = None,
         num_learners: int = 1,
         learner_threads: int | Literal['auto'] = 'auto',
-        max_worker_restarts: int = 3,
-        sample_timeout_s: float | None = None,
         restart_failed_envs: bool = False,
         min_time_s_per_reporting: float = 0.0,
-        metrics_num_episodes_for_smoothing: int = 100,
-        metrics_episode_collection_timeout_s: float = 0.0,
     ) -> None:
         """Args:
-            min_sample_timesteps_per_reporting: 
-            min_q_weight: 
-            num_actions: 
-            random_timesteps: 
-            lr: 
-            fixed_alpha: 
-            initial_alpha: 
-            target_entropy: 
-            model: 
-            tau: 
-            n_step: 
-            critic_lr: 
-            gamma: 
-            lr_schedule: 
-            grad_clip: 
-            optimizer: 
-            optimizer_config: 
-            adam_epsilon: 
-            observation_filter: 
-            device: 
-            compile: 
-            input: 
-            input_max_bytes: 
-            observation_space: 
-            action_space: 
-            train_batch_size: 
-            rollout_fragment_length: 
-            policies: 
-            evaluation_interval: 
-            evaluation_duration: 
-            evaluation_config: 
-            store_buffer_in_checkpoints: 
-            num_workers: 
-            num_envs_per_worker: 
-            batch_mode: 
-            seed: 
-            env_config: 
-            env_wrappers: 
-            env_imports: 
-            action_mask_in_info: 
-            callbacks: 
-            info_columns: 
-            env_state: 
-            obs_agent_id: 
-            policy_mapping_fn: 
-            policies_to_train: 
-            backend: 
-            resources_per_worker: 
-            num_learners: 
-            learner_threads: 
-            max_worker_restarts: 
-            sample_timeout_s: 
-            restart_failed_envs: 
-            min_time_s_per_reporting: 
-            metrics_num_episodes_for_smoothing: 
-            metrics_episode_collection_timeout_s: 
+            min_sample_timesteps_per_reporting: The fewest rows that each `train()` trains on.
+            min_q_weight: The weight of the conservative penalty. The larger, the closer to behaviour cloning.
+            num_actions: Actions per row drawn from the policy, and as many uniformly, to estimate the penalty.
+            lr: The learning rate. A schedule given here becomes `lr_schedule`.
+            fixed_alpha: A constant temperature α, the weight of the entropy. None learns it.
+            initial_alpha: The initial value of the learned temperature.
+            target_entropy: The entropy that α is tuned for. "auto" is minus the number of action dimensions.
+            model: The networks' architecture.
+            tau: How far a target update moves the target network toward the model. 1 copies it.
+            critic_lr: The critics' learning rate. None is `lr`.
+            gamma: The discount factor.
+            lr_schedule: `[[env steps sampled, lr], ...]`, linear between points and flat beyond them. It replaces `lr`; None keeps `lr` constant.
+            grad_clip: The largest global norm that a gradient may have. None does not clip.
+            optimizer: The name of an optimizer in `torch.optim`, such as "adamw" or "rmsprop", or its class.
+            optimizer_config: Further keyword arguments for the optimizer, such as `weight_decay`.
+            adam_epsilon: The ε in the denominator of Adam and AdamW.
+            observation_filter: "MeanStdFilter" normalises observations by their running mean and standard deviation.
+            device: Where the learner runs: "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU if there is one.
+            compile: When a loss takes the fast path: None after a few updates, True at once, False never.
+            input: The dataset, which must be given: a folder, file or glob of recorded batches, or "minari:DATASET_ID".
+            input_max_bytes: A dataset larger than this, or than a third of the machine's memory, is streamed.
+            observation_space: The observation space. None is the env's, or else the dataset's.
+            action_space: The action space. None is the env's, or else the dataset's.
+            train_batch_size: Rows of the dataset in each update.
+            policies: Several policies: a list of ids, or a dict from id to settings, a class or a `PolicySpec`. None is one policy for all agents.
+            evaluation_interval: Training iterations between evaluations, which add `evaluation` to a result. None is never.
+            evaluation_duration: Episodes in each of those evaluations.
+            evaluation_config: Overrides while evaluating, such as `explore`, `env_config` or `max_episode_steps`.
+            store_buffer_in_checkpoints: Whether checkpoints hold the contents of replay buffers too.
+            num_envs_per_worker: Envs that each worker steps together, with one forward pass. A vector env keeps its size.
+            seed: Seeds the envs, weights, exploration and replay. None draws one, kept in `workers.seed`. Asynchronous plans also depend on timing.
+            env_config: The arguments that the env is made with.
+            env_wrappers: Wrappers around each env, innermost first.
+            env_imports: Modules to import, for the env ids that they register.
+            action_mask_in_info: Whether the policy obeys an `action_mask` in the env's info. None finds out from the env.
+            callbacks: Hooks into episodes and results: a `Callbacks` subclass, an instance, or a dict of functions by the hooks' names.
+            info_metrics: Keys of the info of each episode's last step to report in `custom_metrics`, as `KEY_mean`, `KEY_min` and `KEY_max` over the episodes that have them. Each value is one number or bool.
+            obs_agent_id: Adds each agent's place in `possible_agents` to its observation, one-hot.
+            backend: Where remote workers run: in local processes, on a Ray cluster, or "inline" in the driver, for breakpoints and tests.
+            num_learners: Data-parallel learners that share each minibatch, the driver included.
+            learner_threads: The threads that torch uses in the driver. "auto" is one, or up to 8 free cores for a model of 500,000 weights or more.
+            restart_failed_envs: Whether an env that raises is made anew, in place of ending the run. Its open episode is not reported, and the fifth failure in a row is raised.
+            min_time_s_per_reporting: The fewest seconds of training between results.
         """
     @overload
     def __init__(self, env: Any = None, config: _Section = None, *, policy: Any, **settings: Any) -> None:

@@ -37,7 +37,7 @@ from flowrl.experiments.record import Record, training_from
 from flowrl.experiments.seeds import train_seeds
 from flowrl.training.presets import default_stop
 from flowrl.training.registry import algorithm_class
-from flowrl.training.run_folder import SEEDS_FILE, STUDY_FILE
+from flowrl.training.run_folder import SEEDS_FILE, STUDY_FILE, holds_many_runs
 
 _OF_A_STUDY = ("search", "trials", "confirm", "confirm_seeds", "metric", "mode", "pruning", "seed")
 
@@ -155,7 +155,7 @@ def _under_way(arguments: Namespace, out: Path, code: list[str]) -> Iterator[Non
         with setting_up(out):
             yield
     except KeyboardInterrupt:
-        if (out / SEEDS_FILE).exists() or (out / STUDY_FILE).exists():
+        if holds_many_runs(out):
             print(f"Interrupted. {go_on}", file=sys.stderr)
         raise
     except WorkerError as error:

@@ -193,6 +193,8 @@ def _add_running(parser: argparse.ArgumentParser, out: str) -> None:
     add("--checkpoint-every", type=_whole, metavar="N", help="iterations (default: each minute)")
     add("--keep-checkpoints", type=_whole, metavar="N", help="besides the best (default: 3)")
     add("--tensorboard", action="store_true", help="also write TensorBoard events to the folder")
+    add("--wandb", metavar="PROJECT", help="also log to this project of Weights & Biases")
+    add("--mlflow", metavar="EXPERIMENT", help="also log to this experiment of MLflow")
     add("--prometheus", type=_whole, metavar="PORT", help="serve metrics on 127.0.0.1:PORT")
 
 

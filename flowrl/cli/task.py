@@ -17,6 +17,7 @@ from flowrl.envs.registry import find_env
 from flowrl.errors import ConfigError
 from flowrl.experiments.seeds import RUN_OPTIONS
 from flowrl.reporting.loggers import TensorBoardLogger
+from flowrl.reporting.trackers import MLflowLogger, WandbLogger
 from flowrl.training.algorithm import Algorithm
 from flowrl.training.folders import fresh_folder
 from flowrl.training.presets import default_stop
@@ -89,6 +90,8 @@ class LoggerFlags:
     """From a run's folder to the loggers that were asked for."""
 
     tensorboard: bool
+    wandb: str | None
+    mlflow: str | None
 
     @classmethod
     def names(cls) -> list[str]:
@@ -99,7 +102,12 @@ class LoggerFlags:
         return cls(*(getattr(arguments, name) for name in cls.names()))
 
     def __call__(self, out: Path) -> list[Any]:
-        return [TensorBoardLogger(out)] if self.tensorboard else []
+        loggers: list[Any] = [TensorBoardLogger(out)] if self.tensorboard else []
+        if self.wandb is not None:
+            loggers.append(WandbLogger(self.wandb))
+        if self.mlflow is not None:
+            loggers.append(MLflowLogger(self.mlflow))
+        return loggers
 
 
 @contextlib.contextmanager
@@ -132,8 +140,12 @@ def command_line(name: str, out: Path, flags: list[str]) -> str:
 
 
 def resuming(out: Path, arguments: Namespace, code: list[str]) -> str:
-    cluster = ["--ray-address", arguments.ray_address] if arguments.ray_address else []
-    return command_line("resume", out, [*code, *cluster])
+    """The command that goes on, with the flags that the folder does not remember."""
+    flags = list(code)
+    for name in ("ray_address", "parallel", *LoggerFlags.names()):
+        if value := getattr(arguments, name, None):
+            flags += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return command_line("resume", out, flags)
 
 
 def spelled_stop(stop: Mapping[str, float], patience: int | None = None) -> str:

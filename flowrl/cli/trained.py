@@ -16,9 +16,10 @@ from flowrl.policies.export import export_onnx
 from flowrl.reporting.video import film_for
 from flowrl.training import recording
 from flowrl.training.algorithm import Algorithm
+from flowrl.training.best import best_checkpoint
 from flowrl.training.filming import record_video
 from flowrl.training.loading import load_policy
-from flowrl.training.run_folder import RunFolder
+from flowrl.training.run_folder import RunFolder, holds_many_runs
 
 # Playing needs none of the machines that trained.
 _ALONE = {"num_workers": 0, "backend": "inline", "num_learners": 1, "device": "cpu"}
@@ -57,7 +58,10 @@ def export(arguments: Namespace) -> None:
 
 def _load_to_play(arguments: Namespace) -> tuple[Algorithm, dict[str, Any]]:
     """The algorithm, and the overrides to evaluate it with."""
-    settings = _ALONE | choices.loading_overrides(arguments)
+    checkpoint = _checkpoint(arguments)
+    settings = _ALONE | choices.loading_overrides(
+        Namespace(**vars(arguments) | {"directory": checkpoint})
+    )
     overrides: dict[str, Any] = {"explore": True} if arguments.explore else {}
     if arguments.max_episode_steps is not None:
         overrides["max_episode_steps"] = arguments.max_episode_steps
@@ -67,15 +71,16 @@ def _load_to_play(arguments: Namespace) -> tuple[Algorithm, dict[str, Any]]:
     quietly = warnings.catch_warnings(action="ignore", category=FlowWarning)
     with setting_up(arguments.directory), explaining_missing_code(), quietly:
         settings = {"callbacks": None} | with_code(settings)  # Playing needs none of the stored.
-        return Algorithm.load(_checkpoint(arguments), **settings), overrides
+        return Algorithm.load(checkpoint, **settings), overrides
 
 
 def _checkpoint(arguments: Namespace) -> Path:
     if not arguments.best:
         return arguments.directory
-    if not (run := RunFolder(arguments.directory)).exists():
-        raise ConfigError(f"--best chooses within a run folder, and {run.path} is not one.")
-    return run.best_checkpoint()
+    folder = arguments.directory
+    if not (RunFolder(folder).exists() or holds_many_runs(folder)):
+        raise ConfigError(f"--best chooses within a run folder, and {folder} is not one.")
+    return best_checkpoint(folder)
 
 
 def _summary(result: dict[str, Any], iteration: int) -> str:

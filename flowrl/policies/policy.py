@@ -45,7 +45,7 @@ from flowrl.policies.player import Player
 from flowrl.policies.schedules import CurrentValues
 from flowrl.policies.training import Columns, TrainablePolicy
 from flowrl.runtime.generators import seeded_generators
-from flowrl.settings import Fraction, Settings, adopt_config, reads_of
+from flowrl.settings import Fraction, Settings, adopt_config, describe_settings, reads_of
 
 Tensors = Mapping[str, Tensor]
 """What a loss is given: a mapping with a tensor for each column of its minibatch."""
@@ -534,3 +534,4 @@ _OWN_NAMES = {
     *("_own_names", "_lends_tensors", "_state_shape", "_state_dtype", "_all_generators"),
     *("state_space", "num_agents"),
 }
+describe_settings(Policy)

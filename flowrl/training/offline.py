@@ -49,6 +49,8 @@ _OF_A_LEARNED_ALPHA = {"initial_alpha", "target_entropy"}
 class OfflineConfig(AlgorithmConfig):
     """The settings of an algorithm that learns from a dataset."""
 
+    _refused: ClassVar[set[str]] = _FOR_SAMPLING
+
     input: str | None = None
     """The dataset, which must be given: a folder, file or glob of recorded batches, or
     "minari:DATASET_ID".

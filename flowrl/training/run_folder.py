@@ -23,6 +23,10 @@ STUDY_FILE, SEEDS_FILE = "study.json", "seeds.json"  # They mark a folder of man
 _CHECKPOINT = re.compile(r"checkpoint_(\d+)")
 
 
+def holds_many_runs(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in (SEEDS_FILE, STUDY_FILE))
+
+
 class RunFolder:
     """Making one touches nothing on disk. One that is `pinned` stays put after a `chdir`."""
 
@@ -136,9 +140,8 @@ class RunFolder:
     def _require_unused(self) -> None:
         """A run that failed before its first result has left nothing to keep."""
         is_foreign = self.exists() and not self._stored_options()
-        names = _LOG, _TABLE, MANIFEST, SEEDS_FILE, STUDY_FILE
-        has_files = any((self.path / name).exists() for name in names)
-        if is_foreign or has_files or self._numbered():
+        has_files = any((self.path / name).exists() for name in (_LOG, _TABLE, MANIFEST))
+        if is_foreign or has_files or holds_many_runs(self.path) or self._numbered():
             resume = ", or resume that run" if self.checkpoints() else ""
             raise ConfigError(
                 f"The folder {self._as_given} already holds another run, which is never "

@@ -70,7 +70,12 @@ class KeyCheck:
         root, subject = (*parents, name)[0], f"{self._argument} names {key!r}"
         if root == "evaluation" and root not in result:
             raise ConfigError(f"{subject}, which needs evaluation_interval to be set.")
-        names = list(flatten(result))
+        if name == "success_rate" and parents in ([], ["evaluation"]):
+            # It may yet come, from an env that gives `is_success` only when it is true.
+            if (result["evaluation"] if parents else result).get("episodes_total"):
+                self._warn(key, "but no episode's last info has had is_success so far.")
+            return
+        names = [*flatten(result), "success_rate"]
         elsewhere = [known for known in names if known.endswith(f"/{name}")]
         hint = did_you_mean(key, names) or (f" Did you mean {elsewhere[0]!r}?" if elsewhere else "")
         siblings = look_up(result, "/".join(parents))
@@ -78,9 +83,11 @@ class KeyCheck:
         if root not in result or is_settled:
             raise ConfigError(f"{subject}, which results do not have.{hint}")
         if difflib.get_close_matches(key, names, cutoff=_TYPO_LIKENESS):
-            self._unchecked.remove(key)
-            message = f"{subject}, which no result has had so far.{hint}"
-            warnings.warn(message, FlowWarning, stacklevel=6)
+            self._warn(key, f"which no result has had so far.{hint}")
+
+    def _warn(self, key: str, doubt: str) -> None:
+        self._unchecked.remove(key)
+        warnings.warn(f"{self._argument} names {key!r}, {doubt}", FlowWarning, stacklevel=8)
 
 
 def _is_infinite(value: Any) -> bool:

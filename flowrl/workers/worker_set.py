@@ -21,7 +21,7 @@ from flowrl.learning.threads import ThreadLimit
 from flowrl.policies.policy import Policy
 from flowrl.policies.specs import resolve_settings
 from flowrl.runtime.backends import BackendName
-from flowrl.settings import Settings
+from flowrl.settings import Settings, describe_settings
 from flowrl.workers.config import BatchMode, WorkerConfig
 from flowrl.workers.counters import count_delivered
 from flowrl.workers.episodes import EpisodeStats
@@ -409,3 +409,6 @@ class WorkerSet(PolicyHolder, ShardGroup):
         self._pool.load_state_dict(state["workers"])
         for worker in self._pool.samplers if self.sampling.env_statistics else ():
             worker.run(resume_normalizers, self.sampling.env_statistics)
+
+
+describe_settings(WorkerSet, WorkerConfig)
