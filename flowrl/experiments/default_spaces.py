@@ -96,8 +96,10 @@ def default_space(
     """That of the nearest built-in base class, less the settings that are `fixed`."""
     keys = {class_name: key for key, (_, class_name) in ALGORITHMS.items()}
     bases = (base.__name__ for base in algorithm.__mro__ if base.__module__.startswith("flowrl."))
-    space = next((SPACES[keys[name]] for name in bases if name in keys), _ANY | _GAMMA)
-    space = {path: entry for path, entry in space.items() if look_up(fixed, path) is ABSENT}
+    whole = next((SPACES[keys[name]] for name in bases if name in keys), _ANY | _GAMMA)
+    space: dict[str, Any] = {
+        path: entry for path, entry in whole.items() if look_up(fixed, path) is ABSENT
+    }
     if fixed.get("lr_schedule"):
         space.pop("lr", None)
     if (sizes := space.get("train_batch_size")) and (steps := stop.get("timesteps_total")):

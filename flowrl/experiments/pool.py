@@ -47,12 +47,12 @@ class Pool:
         threads = 1 if config.learner_threads == "auto" else config.learner_threads
         own_workers = config.num_workers if config.backend == "multiprocess" else 0
         self._cores = own_workers + threads * config.num_learners
+        gpus = config.num_learners if config.device.startswith("cuda") else 0
+        resources = {"CPU": self._cores, "GPU": gpus} if backend == "ray" else None
+        self._backend: Any = get_backend(backend, resources=resources)
         if backend == "ray":
-            gpus = config.num_learners if config.device.startswith("cuda") else 0
-            self._backend: Any = get_backend(backend, resources={"CPU": self._cores, "GPU": gpus})
             room = self._backend.free_places()
         else:
-            self._backend = get_backend(backend)
             room = 1 if backend == "inline" else usable_cores() // self._cores
         self.size = max(room, 1) if parallel is None else require_count("parallel", parallel)
         self._actors: list[Actor] = []

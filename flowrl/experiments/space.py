@@ -122,6 +122,10 @@ def _dimension(path: str, entry: Any, kind: str) -> Range | Choices:
         return Choices(list(entry))
     if not (isinstance(entry, Mapping) and entry):
         raise ConfigError(f"In the search space, {path} must be {_FORMS}, not {entry!r:.80}.")
+    return _range(path, entry, kind)
+
+
+def _range(path: str, entry: Any, kind: str) -> Range:
     for key in entry.keys() - _RANGE_KEYS:
         hint = did_you_mean(key, _RANGE_KEYS)
         raise ConfigError(f"The range of {path} takes low, high and log, not {key!r}.{hint}")

@@ -324,4 +324,4 @@ def _comparable(task: Mapping[str, Any]) -> dict[str, Any]:
 
 def _trial_from(entries: dict[str, Any], space: Space) -> Trial:
     values = {path: entry.value(entries["drawn"][path]) for path, entry in space.items()}
-    return Trial(**entries | {"settings": values})
+    return replace(Trial(**entries), settings=values)

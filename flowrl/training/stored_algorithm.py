@@ -12,7 +12,7 @@ from flowrl.envs.normalizers import OBSERVATIONS, pooled
 from flowrl.errors import CheckpointError, ConfigError, FlowWarning
 from flowrl.policies.player import Player
 from flowrl.training.numpy_policy import NumpyPolicy
-from flowrl.training.run_folder import RunFolder
+from flowrl.training.run_folder import RunFolder, holds_many_runs
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ class StoredAlgorithm:
     def read(cls, directory: Directory, plain_only: bool = False) -> Self:
         """The checkpoint in `directory`, or the latest one if that is a run folder."""
         run = RunFolder(directory)
+        if holds_many_runs(run.path):
+            raise CheckpointError(
+                f"{run.path} holds many runs. Name one of them, or take the best of all with "
+                "flowrl.best_checkpoint(folder) or --best."
+            )
         if not run.exists():
             folders = [run.path]
         elif not is_checkpoint(run.path):
