@@ -1,9 +1,10 @@
 """What RLlib and Stable-Baselines3 call things, and hints that lead from there to our names."""
 
+import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flowrl.errors import did_you_mean
+from flowrl.errors import ConfigError, did_you_mean
 
 REPLAY = "replay_buffer_config."
 ACTOR_MODELS = ("policy_model", "policy_model_config")
@@ -70,41 +71,111 @@ RENAMED = {
     REPLAY + "beta": REPLAY + "prioritized_replay_beta",
 }
 
-# Stable-Baselines3's name, and ours: the first that the algorithm has. These are never taken in
-# place of ours, as some differ in meaning; the text says how.
-_STABLE_BASELINES: dict[str, tuple[tuple[str, ...], str]] = {
-    "learning_rate": (("lr",), ""),
-    "batch_size": (("sgd_minibatch_size", "train_batch_size"), ""),
-    "n_steps": (("train_batch_size",), ", which counts the steps of all envs together"),
-    "n_epochs": (("num_sgd_iter",), ""),
-    "n_envs": (("num_envs_per_worker",), ""),
-    "clip_range": (("clip_param",), ""),
-    "clip_range_vf": (("value_clip",), ""),
-    "target_kl": (("early_stop_kl",), "; Stable-Baselines3 stops at 1.5 times its target_kl"),
-    "ent_coef": (("entropy_coeff", "fixed_alpha"), ""),
-    "vf_coef": (("vf_loss_coeff",), ""),
-    "gae_lambda": (("lambda_",), ""),
-    "max_grad_norm": (("grad_clip",), ""),
-    "policy_kwargs": (("model",), ", with fcnet_hiddens and fcnet_activation"),
-    "net_arch": (("model.fcnet_hiddens",), ""),
-    "activation_fn": ((_ACTIVATION,), ""),
-    "features_extractor_class": (("model.custom_model",), ""),
-    "features_extractor_kwargs": (("model.custom_model_config",), ""),
-    "optimizer_class": (("optimizer",), ""),
-    "optimizer_kwargs": (("optimizer_config",), ""),
-    "use_rms_prop": (("optimizer",), ", as in optimizer='rmsprop'"),
-    "rms_prop_eps": (("optimizer_config",), ", as in {'eps': 1e-5}"),
-    "train_freq": (("rollout_fragment_length",), ""),
-    "gradient_steps": (("training_intensity",), ", the rows trained on for each step sampled"),
-    "target_update_interval": (("target_network_update_freq",), ""),
-    "exploration_initial_eps": (("exploration_config.initial_epsilon",), ""),
-    "exploration_final_eps": (("exploration_config.final_epsilon",), ""),
-    "exploration_fraction": (("exploration_config.epsilon_timesteps",), ", in steps"),
-    "action_noise": (("exploration_noise",), ", a standard deviation"),
-    "target_policy_noise": (("target_noise",), ""),
-    "replay_buffer_kwargs": (("replay_buffer_config",), ""),
-    "stats_window_size": (("metrics_num_episodes_for_smoothing",), ""),
-    "env_kwargs": (("env_config",), ""),
+
+class Counterpart(NamedTuple):
+    """Our setting for one of Stable-Baselines3's, in the algorithms that also have `beside`."""
+
+    path: str
+    remark: str
+    beside: str
+
+
+# Settings that only one family of algorithms has.
+_ACTOR_CRITIC, _PPO, _SAC = "entropy_coeff", "value_clip", "fixed_alpha"
+_REPLAYS, _TWIN_CRITICS, _Q_LEARNER = REPLAY + "capacity", "critic_lr", "exploration_config"
+
+
+def _as(path: str, remark: str = "", *families: str) -> list[Counterpart]:
+    return [Counterpart(path, remark, beside) for beside in families or [path]]
+
+
+_BATCH = ", but for all envs together: n_steps * n_envs"
+_SCHEDULE = "; it is a number, or a schedule [[timestep, value], ...]"
+
+# Stable-Baselines3's name or its zoo's, and ours: the first that the algorithm has. Only the zoo's
+# files are translated. As settings these are refused, as some differ in meaning; the text says how.
+STABLE_BASELINES: dict[str, list[Counterpart]] = {
+    "learning_rate": _as("lr", _SCHEDULE),
+    "batch_size": _as("sgd_minibatch_size") + _as("train_batch_size"),
+    "n_steps": _as("n_step")
+    + _as("train_batch_size", _BATCH, _ACTOR_CRITIC)
+    + _as("train_batch_size", _BATCH, "num_sgd_iter"),
+    "n_epochs": _as("num_sgd_iter"),
+    "n_envs": _as("num_envs_per_worker", "; each of num_workers has that many"),
+    "clip_range": _as("clip_param"),
+    "clip_range_vf": _as("value_clip", ", but the larger of the clipped and plain errors counts"),
+    "target_kl": _as("early_stop_kl", "; Stable-Baselines3 stops at 1.5 times its target_kl"),
+    "ent_coef": _as("entropy_coeff")
+    + _as("fixed_alpha", "; None learns it, as 'auto' does, from initial_alpha"),
+    "vf_coef": _as("vf_loss_coeff", "", _PPO)
+    + _as("vf_loss_coeff", ", but on half the squared error: give 2 * vf_coef"),
+    "gae_lambda": _as("lambda_"),
+    "max_grad_norm": _as("grad_clip", ", with clip_separately=False", _ACTOR_CRITIC)
+    + _as("grad_clip"),
+    "stats_window_size": _as("metrics_num_episodes_for_smoothing"),
+    # Replay
+    "buffer_size": _as(REPLAY + "capacity"),
+    "learning_starts": _as(REPLAY + "learning_starts"),
+    "train_freq": _as("rollout_fragment_length", ", in steps of each env", _REPLAYS),
+    "gradient_steps": _as(
+        "training_intensity",
+        ", but as rows trained on for each step: gradient_steps * batch_size / (train_freq * "
+        "n_envs), or batch_size for -1",
+    ),
+    "target_update_interval": _as(
+        "target_network_update_freq",
+        ", but in rows trained on: target_update_interval * batch_size",
+        _TWIN_CRITICS,
+    )
+    + _as("target_network_update_freq", ", but in passes over the buffer", "clip_param")
+    + _as("target_network_update_freq", ", in the steps of target_network_update_by", _REPLAYS),
+    "replay_buffer_class": _as("hindsight", " if it is HerReplayBuffer, as in hindsight={}"),
+    "replay_buffer_kwargs": _as("hindsight", " for HerReplayBuffer, with strategy and num_goals"),
+    "goal_selection_strategy": _as("hindsight.strategy"),
+    "n_sampled_goal": _as("hindsight.num_goals"),
+    "optimize_memory_usage": [],
+    "rollout_buffer_class": [],
+    "rollout_buffer_kwargs": [],
+    # Exploration
+    "exploration_initial_eps": _as("exploration_config.initial_epsilon"),
+    "exploration_final_eps": _as("exploration_config.final_epsilon"),
+    "exploration_fraction": _as(
+        "exploration_config.epsilon_timesteps",
+        ", but in steps: exploration_fraction * total_timesteps",
+    ),
+    "action_noise": _as("exploration_noise", ", as the sigma of a NormalActionNoise"),
+    "noise_std": _as("exploration_noise"),
+    "target_policy_noise": _as("target_noise"),
+    "use_sde": _as("model.use_sde", "", _ACTOR_CRITIC, _SAC),
+    "sde_sample_freq": _as("model.sde_sample_freq", ", but has no -1", _ACTOR_CRITIC, _SAC),
+    "use_sde_at_warmup": _as("random_timesteps", ", if it is 0", _SAC),
+    "log_std_init": _as("model.log_std_init", ", in half-widths of the actions", _ACTOR_CRITIC)
+    + _as("model.log_std_init", ", with model.use_sde", _SAC),
+    # The policy
+    "policy_kwargs": _as("model", ", with fcnet_hiddens and fcnet_activation"),
+    "net_arch": _as("model.fcnet_hiddens", "", _Q_LEARNER)
+    + _as("model.fcnet_hiddens", "; model.critic_hiddens gives a critic other layers"),
+    "activation_fn": _as(_ACTIVATION),
+    "features_extractor_class": _as("model.custom_model"),
+    "features_extractor_kwargs": _as("model.custom_model_config"),
+    "share_features_extractor": _as(
+        "model.vf_share_layers", ", but it shares the hidden layers too", _ACTOR_CRITIC
+    ),
+    "optimizer_class": _as("optimizer"),
+    "optimizer_kwargs": _as("optimizer_config"),
+    "use_rms_prop": _as("optimizer", ", as in optimizer='rmsprop'"),
+    "rms_prop_eps": _as("optimizer_config", ", as in {'eps': 1e-5} with optimizer='rmsprop'"),
+    **{name: [] for name in ("ortho_init", "use_expln", "full_std", "squash_output", "clip_mean")},
+    "normalize_images": [],
+    # The env
+    "env_kwargs": _as("env_config"),
+    "env_wrapper": _as("env_wrappers", ", as a list"),
+    "wrapper_class": _as("env_wrappers", ", as a list"),
+    "norm_obs": _as("observation_filter", ", as in observation_filter='MeanStdFilter'"),
+    "norm_reward": _as("reward_scaling"),
+    "callback": _as("callbacks", ", as a subclass of flowrl.Callbacks"),
+    "eval_freq": _as("evaluation_interval", ", but in results and not in steps"),
+    "n_eval_episodes": _as("evaluation_duration"),
 }
 
 # What is no single setting here.
@@ -117,9 +188,45 @@ _ADVICE = {
     "n_timesteps": "Use run({'timesteps_total': ...}), or --stop timesteps_total=...",
     "tensorboard_log": "Use run(loggers=[TensorBoardLogger(folder)])",
     "verbose": "Use run(progress=...)",
-    "normalize_advantage": "PPO always standardizes advantages; a plan has StandardizeFields",
-    "use_sde": "It is model.use_sde",
-    "sde_sample_freq": "It is model.sde_sample_freq",
+    "progress_bar": "Use run(progress=...)",
+    "normalize": "Use observation_filter='MeanStdFilter', and reward_scaling where there is one",
+    "frame_stack": "Put Gymnasium's FrameStackObservation in env_wrappers; Atari ids stack 4",
+    "vec_env_cls": "num_workers puts envs in other processes",
+}
+
+# What an algorithm does in place of a choice: the name, a setting of its family, and the advice.
+_FIXED = [
+    ("normalize_advantage", _PPO, "This algorithm always standardizes advantages"),
+    ("normalize_advantage", _ACTOR_CRITIC, "To standardize, use StandardizeFields in a plan"),
+    ("n_critics", _TWIN_CRITICS, "This algorithm has two critics; TQC takes n_critics"),
+]
+
+# The classes and functions of Stable-Baselines3, and what to use here.
+_HELPERS = {
+    "evaluate_policy": "algo.evaluate(num_episodes)",
+    "make_vec_env": "the env's id, with num_envs_per_worker",
+    "make_atari_env": "the game's id, which brings the standard preprocessing",
+    "DummyVecEnv": "the setting num_envs_per_worker",
+    "SubprocVecEnv": "the setting num_workers",
+    "VecNormalize": "observation_filter='MeanStdFilter', and reward_scaling where there is one",
+    "VecFrameStack": "Gymnasium's FrameStackObservation in env_wrappers",
+    "VecVideoRecorder": "flowrl.record_video(algo, file)",
+    **dict.fromkeys(["Monitor", "VecMonitor"], "run(out=folder); episodes are always recorded"),
+    "check_env": "gymnasium.utils.env_checker.check_env",
+    "BaseCallback": "flowrl.Callbacks",
+    "EvalCallback": "evaluation_interval, with run(out=folder) to keep the best checkpoint",
+    "CheckpointCallback": "run(out=folder, checkpoint_every=iterations)",
+    "StopTrainingOnRewardThreshold": "run({'evaluation/episode_reward_mean': ...})",
+    "StopTrainingOnMaxEpisodes": "run({'episodes_total': ...})",
+    "StopTrainingOnNoModelImprovement": "run(patience=...)",
+    "HerReplayBuffer": "the setting hindsight={}",
+    "NormalActionNoise": "TD3's setting exploration_noise",
+    "BaseFeaturesExtractor": "any torch.nn.Module as model.custom_model",
+    "set_random_seed": "the setting seed",
+    "RecurrentPPO": "PPO with model={'use_lstm': True}",
+    "MaskablePPO": "PPO, which reads an action_mask in the observation or the info",
+    "DDPG": "TD3, its successor",
+    "QRDQN": "DQN, which is distributional (C51) with num_atoms",
 }
 
 # Methods and attributes of their algorithms, worker sets and workers, and what to use here.
@@ -157,6 +264,16 @@ _ATTRIBUTES = {
     "get_config": "config",
     "num_timesteps": "last_result['timesteps_total']",
     "cleanup": "stop()",
+    "set_env": "load(folder, env=env)",
+    "set_random_seed": "reseed(seed)",
+    "set_logger": "run(loggers=[...])",
+    "logger": "last_result",
+    "ep_info_buffer": "last_result['episode_reward_mean']",
+    "save_replay_buffer": "save(folder), with store_buffer_in_checkpoints=True",
+    "load_replay_buffer": "restore(folder), with store_buffer_in_checkpoints=True",
+    "observation_space": "get_policy().observation_space",
+    "action_space": "get_policy().action_space",
+    "learning_rate": "config.lr, or configure(lr=...) to change it",
 }
 
 
@@ -165,14 +282,36 @@ def setting_hint(name: str, known: Collection[str]) -> str:
     leaf = name.rpartition(".")[2]
     if RENAMED.get(name) in known:
         return f" Did you mean {RENAMED[name]!r}? That is RLlib's {name} here."
-    if leaf in _STABLE_BASELINES:
-        candidates, remark = _STABLE_BASELINES[leaf]
-        if leaf == "n_steps" and "n_step" in known:  # Off-policy, it is the length of a return.
-            candidates, remark = ("n_step",), ""
-        for ours in filter(known.__contains__, candidates):
-            return f" Did you mean {ours!r}? That is Stable-Baselines3's {leaf} here{remark}."
+    if ours := counterpart(leaf, known):
+        return f" Did you mean {ours.path!r}? That is Stable-Baselines3's {leaf} here{ours.remark}."
+    if leaf in STABLE_BASELINES:
         return f" This algorithm has nothing like Stable-Baselines3's {leaf}."
+    for theirs, family, advice in _FIXED:
+        if name == theirs and family in known:
+            return f" {advice}."
     return f" {_ADVICE[name]}." if name in _ADVICE else ""
+
+
+def counterpart(name: str, known: Collection[str]) -> Counterpart | None:
+    """Which of the paths in `known` stands for Stable-Baselines3's `name`."""
+    candidates = STABLE_BASELINES.get(name, [])
+    return next((c for c in candidates if c.path in known and c.beside in known), None)
+
+
+def helper_hint(name: str) -> str:
+    """A sentence for a class or function of Stable-Baselines3's; otherwise nothing."""
+    return f" In place of Stable-Baselines3's, use {_HELPERS[name]}." if name in _HELPERS else ""
+
+
+def refuse_policy_names(*arguments: Any) -> None:
+    """For `PPO("MlpPolicy", env)`, and for `policy="MlpPolicy"`."""
+    for name in arguments:
+        if isinstance(name, str) and re.fullmatch(r"(Mlp|Cnn|MultiInput)(Lstm)?Policy", name):
+            lstm = " For an LSTM, add model={'use_lstm': True}." * ("Lstm" in name)
+            raise ConfigError(
+                f"Leave out Stable-Baselines3's {name!r}: the env comes first, as in "
+                f"PPO('CartPole-v1'), and the network follows from its observations.{lstm}"
+            )
 
 
 class AttributeHints:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flowrl.cli import rllib_files
-from flowrl.cli.experiment import Experiment, parse_settings, read_experiment
+from flowrl.cli import rllib_files, zoo_files
+from flowrl.cli.experiment import Experiment, parse_settings, parse_stop, read_experiment
 from flowrl.cli.user_code import importable_env
 from flowrl.errors import ConfigError
 from flowrl.settings import overlay, setting_paths
@@ -21,21 +21,26 @@ def experiment_of(arguments: Namespace) -> Experiment:
     """The file's experiment, if there is one, for the algorithm and the env that were typed."""
     experiment = read_experiment(arguments.config) if arguments.config else Experiment()
     if not (algorithm := arguments.algorithm or experiment.algorithm):
-        raise ConfigError(
-            "Name an algorithm, as in `flowrl train ppo CartPole-v1`, or as `algorithm` in the "
-            "--config file."
-        )
+        elsewhere = "" if experiment.zoo_entries else ", or as `algorithm` in the --config file"
+        raise ConfigError(f"Name an algorithm, as in `flowrl train ppo CartPole-v1`{elsewhere}.")
     env = arguments.env or experiment.env
     name = canonical_name(algorithm)
-    return replace(experiment, algorithm=name, env=env and importable_env(env))
+    experiment = replace(experiment, algorithm=name, env=env and importable_env(env))
+    if not experiment.zoo_entries:
+        return experiment
+    stop = parse_stop(getattr(arguments, "stop", ()))
+    return zoo_files.chosen(experiment, parse_settings(arguments.set), stop)
 
 
 def uses_preset(arguments: Namespace, experiment: Experiment) -> bool:
-    is_wanted = not (arguments.no_preset or experiment.is_rllibs)
+    is_wanted = not (arguments.no_preset or experiment.is_rllibs or experiment.zoo_entries)
     return is_wanted and find_preset(experiment.algorithm, experiment.env) is not None
 
 
 def settings_of(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:
+    """The algorithm's settings as plain data, in which code is still a name."""
+    if experiment.zoo_entries:
+        return _zoo_settings(arguments, experiment)
     algorithm, env = str(experiment.algorithm), experiment.env
     config_class = algorithm_class(algorithm).config_class
     known = set(setting_paths(config_class))
@@ -47,17 +52,32 @@ def settings_of(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:
     else:
         layers = [preset(algorithm, str(env))] if uses_preset(arguments, experiment) else []
         layers += [translate(layer, config_class, env) for layer in (config, flags)]
-    settings: dict[str, Any] = {}
-    for layer in layers:
-        if layer.get("lr_schedule"):
-            settings.pop("lr", None)
-        settings = overlay(settings, _decisive(layer) if settings else layer)
+    settings = _stacked(layers)
     if experiment.is_rllibs:
         rllib_files.report(found, settings, algorithm_class(algorithm))
     if "config" in settings:
         raise ConfigError(
             "config is not a setting. Name each setting without it: lr, not config.lr."
         )
+    return settings
+
+
+def _zoo_settings(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:
+    algorithm = algorithm_class(str(experiment.algorithm))
+    flags = {k: v for k, v in overrides_of(arguments).items() if k not in experiment.zoo_flags}
+    flags = translate(flags, algorithm.config_class, experiment.env)
+    entry = zoo_files.translated(experiment, algorithm, flags)
+    settings = _stacked([entry.settings, flags])
+    zoo_files.report(entry, settings, algorithm)
+    return settings
+
+
+def _stacked(layers: list[dict[str, Any]]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for layer in layers:
+        if layer.get("lr_schedule"):
+            settings.pop("lr", None)
+        settings = overlay(settings, _decisive(layer) if settings else layer)
     return settings
 
 

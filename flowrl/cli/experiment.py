@@ -8,6 +8,7 @@ from typing import Any
 
 from flowrl.cli.documents import MAX_DEPTH, parse_value, read_document
 from flowrl.errors import ConfigError, did_you_mean, require_count
+from flowrl.foreign_names import STABLE_BASELINES
 from flowrl.training.registry import canonical_name
 
 _KEYS = ("algorithm", "env", "stop", "config")
@@ -46,10 +47,13 @@ class Experiment:
     is_rllibs: bool = field(default=False, compare=False)
     problems: list[str] = field(default_factory=list, compare=False)
     env_sweep: Any = field(default=None, compare=False)
+    # Only for a file of the zoo's: its entries by env, and the --set names already in `config`.
+    zoo_entries: dict[str, Any] | None = field(default=None, compare=False)
+    zoo_flags: tuple[str, ...] = field(default=(), compare=False)
 
 
 def read_experiment(path: Path) -> Experiment:
-    """The experiment in a file of ours, or in one of RLlib's with a single experiment."""
+    """The experiment in a file of ours, of the zoo's, or of RLlib's with a single experiment."""
     document = read_document(path)
     try:
         return _experiment_from(document)
@@ -88,6 +92,8 @@ def _pairs(assignments: Iterable[str], flag: str, example: str) -> Iterable[tupl
 def _experiment_from(document: Any) -> Experiment:
     if not (isinstance(document, dict) and document):
         raise ConfigError(f"It must be a mapping with the keys {', '.join(_KEYS)}.")
+    if _is_zoos(document):
+        return Experiment(zoo_entries={str(env): entry for env, entry in document.items()})
     entries = dict(_unnamed(document))
     config = _without_empty_sections(_section(entries, "config"))
     is_rllibs = "run" in entries
@@ -118,6 +124,13 @@ def _experiment_from(document: Any) -> Experiment:
     if not is_rllibs and (problems := [*take_sweeps(config), *experiment.problems]):
         raise ConfigError("\n".join(problems))
     return experiment
+
+
+def _is_zoos(document: dict[str, Any]) -> bool:
+    """rl-baselines3-zoo's files have an entry for each env, and name no algorithm."""
+    names = {name for entry in document.values() if isinstance(entry, dict) for name in entry}
+    is_ours = document.keys() & {*_KEYS, "run"} or names & {"run", "algorithm"}
+    return not is_ours and bool(names & {"n_timesteps", "policy", *STABLE_BASELINES})
 
 
 def _unnamed(document: dict[str, Any]) -> dict[str, Any]:

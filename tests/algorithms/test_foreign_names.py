@@ -35,7 +35,44 @@ def test_no_lookalike_is_offered_where_the_algorithm_has_no_such_thing():
 
 def test_every_hint_leads_to_a_real_setting():
     known = {p for name in ALGORITHMS for p in setting_paths(algorithm_class(name).config_class)}
-    assert {p for paths, _ in foreign_names._STABLE_BASELINES.values() for p in paths} <= known
+    counterparts = [c for found in foreign_names.STABLE_BASELINES.values() for c in found]
+    assert {path for c in counterparts for path in (c.path, c.beside)} <= known
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "theirs", "hint"),
+    [
+        (fl.PPO, "n_steps", "n_steps * n_envs"),
+        (fl.SimpleQ, "n_steps", "nothing like"),
+        (fl.PPO, "vf_coef", "vf_coef here."),
+        (fl.A2C, "vf_coef", "2 * vf_coef"),
+        (fl.PPO, "max_grad_norm", "clip_separately=False"),
+        (fl.DQN, "max_grad_norm", "max_grad_norm here."),
+        (fl.PPO, "train_freq", "nothing like"),
+        (fl.DQN, "train_freq", "'rollout_fragment_length'"),
+        (fl.DQN, "target_update_interval", "target_network_update_by"),
+        (fl.SAC, "target_update_interval", "target_update_interval * batch_size"),
+        (fl.APPO, "target_update_interval", "passes"),
+        (fl.SAC, "use_sde", "'model.use_sde'"),
+        (fl.TD3, "use_sde", "nothing like"),
+        (fl.PPO, "normalize_advantage", "always standardizes"),
+        (fl.A2C, "normalize_advantage", "StandardizeFields"),
+        (fl.SAC, "n_critics", "TQC takes n_critics"),
+        (fl.SAC, "replay_buffer_class", "hindsight={}"),
+    ],
+)
+def test_a_hint_is_true_of_its_algorithm(algorithm, theirs, hint):
+    with pytest.raises(fl.ConfigError, match=re.escape(hint)):
+        algorithm.Config(**{theirs: 1})
+
+
+def test_the_policy_names_and_helpers_of_stable_baselines():
+    with pytest.raises(fl.ConfigError, match="'MlpPolicy': the env comes first"):
+        fl.PPO("MlpPolicy", "CartPole-v1")
+    with pytest.raises(fl.ConfigError, match="use_lstm"):
+        fl.PPO(policy="MlpLstmPolicy", env="CartPole-v1")
+    with pytest.raises(AttributeError, match=re.escape("use algo.evaluate(num_episodes)")):
+        _ = fl.evaluate_policy
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import flowrl as fl
 from flowrl.cli.experiment import Experiment, parse_settings, parse_stop, read_experiment
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*-*.*"))
+EXAMPLES = [file for file in EXAMPLES if "zoo" not in file.name]  # It names no algorithm.
 
 
 def read(text):
