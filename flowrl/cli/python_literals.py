@@ -22,6 +22,7 @@ class Code:
 
 def read_literal(text: str) -> Any:
     """Numbers, text, lists, tuples (as lists), dicts and `dict(...)`. All else becomes `Code`."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # As in text copied from a web page.
     try:
         with warnings.catch_warnings(action="ignore"):  # Python's, about the text's style.
             return _data(ast.parse(text.strip(), mode="eval").body)

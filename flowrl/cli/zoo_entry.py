@@ -18,7 +18,7 @@ _WITH_KNOWN_KEYS = _SECTIONS[:3]
 
 def with_flags(written: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
     """The entry under `--set`, with names such as `policy_kwargs.net_arch`. Null removes one."""
-    entry = {}
+    entry: dict[str, Any] = {}
     for name, value in overlay(_with_sections(written), _with_sections(flags)).items():
         if name in _WITH_KNOWN_KEYS and isinstance(value, dict):
             entry |= {f"{name}.{key}": part for key, part in value.items()}

@@ -47,7 +47,7 @@ def chosen(experiment: Experiment, flags: Mapping[str, Any], stop: Mapping[str, 
             f"Name an env, as in `flowrl train {experiment.algorithm} ENV --config FILE`. The "
             f"file has entries for {', '.join(entries):.300}."
         )
-    written = _entry_for(entries, env)
+    written = _entry_for(entries, str(env))
     theirs = {name: value for name, value in flags.items() if _is_theirs(name, value, written)}
     entry = with_flags(written, theirs)
     if "timesteps_total" in stop:

@@ -239,7 +239,7 @@ def test_only_data_is_read(text):
 
 
 def test_data_is_read():
-    text = " dict(a=(1, -2.5), b={'c': None}, d=th.nn.Tanh,\n)"
+    text = " dict(a=(1,\N{NO-BREAK SPACE}-2.5), b={'c': None}, d=th.nn.Tanh,\n)"
     assert read_literal(text) == {"a": [1, -2.5], "b": {"c": None}, "d": "th.nn.Tanh"}
 
 
