@@ -117,6 +117,12 @@ def test_ppo_with_sde_and_normalization_warns_once():
     assert "ortho_init=False" in note and "half-widths" in note
 
 
+def test_a2c_normalizes_rewards_too(flowrl):
+    write("a2c", normalize=True)
+    assert "ScaleRewards" in flowrl("plan a2c --config zoo.yml").out
+    assert "ScaleRewards" not in flowrl("plan a2c --config zoo.yml --set normalize=false").out
+
+
 def test_the_temperature_noise_and_hindsight():
     assert config_of("sac", ent_coef="auto_0.1").initial_alpha == 0.1
     assert config_of("sac", ent_coef=0.2).fixed_alpha == 0.2
