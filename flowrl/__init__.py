@@ -24,8 +24,10 @@ _importlib.import_module("flowrl.envs.games")  # For their ids. It imports nothi
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         from flowrl.errors import did_you_mean
+        from flowrl.foreign_names import helper_hint
 
-        raise AttributeError(f"flowrl has no {name!r}.{did_you_mean(name, _HOMES)}")
+        hint = helper_hint(name) or did_you_mean(name, _HOMES)
+        raise AttributeError(f"flowrl has no {name!r}.{hint}")
     if _HOMES[name] == __name__:
         return _importlib.import_module(f"{__name__}.{name}")
     value = globals()[name] = _import_quickly(_HOMES[name], name)

@@ -42,6 +42,8 @@ class A3CPolicy(A2CPolicy):
 def a2c_plan(workers: fl.WorkerSet, config: Any) -> fl.LocalIterator[dict[str, Any]]:
     size = config.microbatch_size or config.train_batch_size
     batches = fl.ParallelRollouts(workers).combine(fl.ConcatBatches(size))
+    if config.get("reward_scaling"):
+        batches = batches.for_each(fl.ScaleRewards(workers))
     batches = batches.for_each(fl.ComputeAdvantages(workers))
     if not config.microbatch_size:
         train = batches.for_each(fl.TrainOneStep(workers))
@@ -73,6 +75,8 @@ class A2C(fl.Algorithm):
         train_batch_size: Count = 200
         microbatch_size: Count | None = None
         """Env steps per gradient, averaged over a batch to save memory. None is the whole batch."""
+        reward_scaling: bool = False
+        """Whether rewards are divided by the running standard deviation of the return."""
         min_sample_timesteps_per_reporting: Whole = 1000
 
         def fragment_length(self, num_envs: int) -> int:

@@ -16,7 +16,7 @@ from flowrl.flow.node import resources_of, walk
 from flowrl.flow.saving import load_plan_state, plan_state
 from flowrl.flow.seeding import building_with_seed
 from flowrl.flow.subplan import Subplan
-from flowrl.foreign_names import AttributeHints
+from flowrl.foreign_names import AttributeHints, refuse_policy_names
 from flowrl.ops.results import Result
 from flowrl.policies.policy import Policy
 from flowrl.policies.specs import as_spec
@@ -75,6 +75,7 @@ class Algorithm(Acting, AttributeHints):
     def __init__(
         self, env: Any = None, config: Mapping[str, Any] | Settings | None = None, **settings: Any
     ) -> None:
+        refuse_policy_names(env, settings.get("policy"))
         self._given = _merged(config, settings if env is None else settings | {"env": env})
         self._build(dict(self._given))
         self.workers.start()
