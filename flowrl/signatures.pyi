@@ -174,6 +174,7 @@ class A2C(a2c.A2C):
         policy_config: _Section = None,
         train_batch_size: int = 200,
         microbatch_size: int | None = None,
+        reward_scaling: bool = False,
         min_sample_timesteps_per_reporting: int = 1000,
         lr: _Schedule = 0.0007,
         grad_clip: float | None = 40.0,
@@ -225,6 +226,7 @@ class A2C(a2c.A2C):
         """Args:
             train_batch_size: Env steps in a training batch.
             microbatch_size: Env steps per gradient, averaged over a batch to save memory. None is the whole batch.
+            reward_scaling: Whether rewards are divided by the running standard deviation of the return.
             min_sample_timesteps_per_reporting: The fewest env steps between results; where none are sampled, rows trained on.
             lr: The learning rate. A schedule given here becomes `lr_schedule`.
             grad_clip: The largest global norm that a gradient may have. None does not clip.

@@ -6,14 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flowrl.cli import rllib_files, zoo_files
+from flowrl.cli import rllib_files
 from flowrl.cli.experiment import Experiment, parse_settings, parse_stop, read_experiment
 from flowrl.cli.user_code import importable_env
+from flowrl.cli.zoo import files as zoo_files
 from flowrl.errors import ConfigError
 from flowrl.settings import overlay, setting_paths
 from flowrl.training.presets import find_preset, preset
 from flowrl.training.registry import algorithm_class, canonical_name
-from flowrl.training.rllib_names import translate
+from flowrl.training.rllib_names import translate, translation
 from flowrl.training.run_folder import RunFolder
 
 
@@ -33,7 +34,7 @@ def experiment_of(arguments: Namespace) -> Experiment:
 
 
 def uses_preset(arguments: Namespace, experiment: Experiment) -> bool:
-    is_wanted = not (arguments.no_preset or experiment.is_rllibs or experiment.zoo_entries)
+    is_wanted = experiment.preset and experiment.is_ours and not arguments.no_preset
     return is_wanted and find_preset(experiment.algorithm, experiment.env) is not None
 
 
@@ -60,6 +61,13 @@ def settings_of(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:
             "config is not a setting. Name each setting without it: lr, not config.lr."
         )
     return settings
+
+
+def own_settings(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:
+    """What was set on purpose. Another library's file brings all of its defaults, so is not."""
+    config_class = algorithm_class(str(experiment.algorithm)).config_class
+    layers = [experiment.config if experiment.is_ours else {}, overrides_of(arguments)]
+    return _stacked([translation(layer, config_class, experiment.env).values for layer in layers])
 
 
 def _zoo_settings(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from flowrl.foreign_names import STABLE_BASELINES
 from flowrl.training.registry import canonical_name
 
 _KEYS = ("algorithm", "env", "stop", "config")
+_FURTHER_KEYS = ("preset", "metric", "mode", "patience", "search")
 _SECTIONS = ("model", "multiagent", "optimizer", "ranked_rewards")  # And every *_config.
 _RLLIB_STOPS = {
     "sampler_results/episode_reward_mean": "episode_reward_mean",
@@ -43,6 +44,11 @@ class Experiment:
     stop: dict[str, float] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
     checkpoint_every: int | None = None
+    preset: bool = True
+    metric: str | None = None
+    mode: str | None = None
+    patience: int | None = None
+    search: dict[str, Any] = field(default_factory=dict)
     # Only for a file of RLlib's, whose problems are all named together once the flags are known.
     is_rllibs: bool = field(default=False, compare=False)
     problems: list[str] = field(default_factory=list, compare=False)
@@ -50,6 +56,10 @@ class Experiment:
     # Only for a file of the zoo's: its entries by env, and the --set names already in `config`.
     zoo_entries: dict[str, Any] | None = field(default=None, compare=False)
     zoo_flags: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def is_ours(self) -> bool:
+        return not (self.is_rllibs or self.zoo_entries)
 
 
 def read_experiment(path: Path) -> Experiment:
@@ -108,15 +118,15 @@ def _experiment_from(document: Any) -> Experiment:
         stop=_stop_from(_section(entries, "stop")),
         config=config,
         checkpoint_every=require_count("checkpoint_freq", frequency) if frequency else None,
+        **_further_entries(entries),
         is_rllibs=is_rllibs,
         env_sweep=env_sweep,
     )
     if is_rllibs and (count := entries.pop("num_samples", 1)) != 1:
-        experiment.problems.append(
-            f"num_samples is {count}. Start one run for each --seed instead."
-        )
+        experiment.problems.append(f"num_samples is {count}. Train with --seeds instead.")
+    keys = (*_KEYS, *_FURTHER_KEYS)
     experiment.problems += [
-        f"Unknown key {key!r}.{did_you_mean(key, _KEYS)} The keys are {', '.join(_KEYS)}; "
+        f"Unknown key {key!r}.{did_you_mean(key, keys)} The keys are {', '.join(keys)}; "
         "an algorithm's settings go under config."
         for key in entries
         if key not in (_TUNE_KEYS if is_rllibs else ("checkpoint_at_end",))
@@ -126,10 +136,19 @@ def _experiment_from(document: Any) -> Experiment:
     return experiment
 
 
+def _further_entries(entries: dict[str, Any]) -> dict[str, Any]:
+    """Those that are given. What uses each checks it."""
+    found = {"search": _section(entries, "search")}
+    found |= {k: v for k in _FURTHER_KEYS if (v := entries.pop(k, None)) is not None}
+    if not isinstance(found.get("preset", True), bool):
+        raise ConfigError(f"preset must be true or false, not {found['preset']!r:.80}.")
+    return found
+
+
 def _is_zoos(document: dict[str, Any]) -> bool:
     """rl-baselines3-zoo's files have an entry for each env, and name no algorithm."""
     names = {name for entry in document.values() if isinstance(entry, dict) for name in entry}
-    is_ours = document.keys() & {*_KEYS, "run"} or names & {"run", "algorithm"}
+    is_ours = document.keys() & {*_KEYS, "run", "search"} or names & {"run", "algorithm"}
     return not is_ours and bool(names & {"n_timesteps", "policy", *STABLE_BASELINES})
 
 
@@ -179,7 +198,7 @@ def take_sweeps(config: dict[str, Any]) -> Iterator[str]:
     for key, value in list(config.items()):
         if _is_sweep(value):
             del config[key]
-            yield f"{key} has a grid_search. Start one run for each value instead."
+            yield f"{key} has a grid_search. List its values under `search`, for `flowrl tune`."
         elif isinstance(value, dict):
             yield from take_sweeps(value)
 

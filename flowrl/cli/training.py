@@ -32,6 +32,8 @@ from flowrl.training.stopping import StopRule
 
 def train(arguments: Namespace) -> None:
     task = task_of(arguments, "train")
+    if task.experiment.search:
+        print("The file's `search` is for `flowrl tune`. This trains the settings it starts from.")
     if arguments.seeds is not None:
         return many_runs.train(arguments, task)
     refuse_flags(arguments, ("parallel",), "says how many of --seeds run at once, so it needs them")

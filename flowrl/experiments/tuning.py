@@ -31,6 +31,7 @@ from flowrl.settings import as_data, overlay
 from flowrl.training.algorithm import Algorithm
 from flowrl.training.folders import replace_text, writing_to
 from flowrl.training.metric import Metric, Mode
+from flowrl.training.rllib_names import translate
 from flowrl.training.run_folder import STUDY_FILE
 from flowrl.training.stopping import StopRule
 
@@ -107,6 +108,7 @@ def tune(
     import_optuna()
     algorithm, settings = as_algorithm(algorithm), as_settings(config, "tune's seed=")
     goals, folder = _with_budget(stop), as_folder(out)
+    settings = translate(settings, algorithm._config_class_for(settings.get("policy")), env)
     scoring = Metric.or_return(metric, mode, evaluates=True)
     if env is None and scoring.needs_evaluation:
         raise ConfigError("Trials are scored by evaluation, which needs an env. Or name a metric.")

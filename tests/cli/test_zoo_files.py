@@ -9,7 +9,7 @@ import yaml
 import flowrl as fl
 from flowrl.cli import choices
 from flowrl.cli.parser import parse_arguments
-from flowrl.cli.python_literals import Code, code_in, read_literal
+from flowrl.cli.zoo.python_literals import Code, code_in, read_literal
 from flowrl.training.registry import algorithm_class
 
 pytestmark = pytest.mark.filterwarnings("ignore::flowrl.FlowWarning")

@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium.spaces import Box
 
-from flowrl.cli.zoo_entry import Entry
+from flowrl.cli.zoo.entry import Entry
 from flowrl.data.actions import ActionCodec
 from flowrl.models.activations import checked_activation
 from flowrl.policies.config import OPTIMIZERS

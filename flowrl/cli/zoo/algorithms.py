@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from flowrl.cli.zoo_entry import Entry
+from flowrl.cli.zoo.entry import Entry
 from flowrl.settings import Count, Fraction, NonNegative, Positive, Real, Whole, as_number
 
 _RATES = {"ppo": 3e-4, "a2c": 7e-4, "dqn": 1e-4, "sac": 3e-4, "td3": 1e-3, "tqc": 3e-4}

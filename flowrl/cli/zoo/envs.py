@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from flowrl.cli.failures import setting_up
 from flowrl.cli.user_code import with_code
-from flowrl.cli.zoo_entry import Entry
+from flowrl.cli.zoo.entry import Entry
 from flowrl.data.observations import ObservationCodec
 from flowrl.envs.atari import is_pixel_game
 from flowrl.envs.maker import EnvMaker

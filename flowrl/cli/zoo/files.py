@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from flowrl.cli import zoo_algorithms, zoo_envs, zoo_policies
 from flowrl.cli.experiment import Experiment
 from flowrl.cli.user_code import with_code
-from flowrl.cli.zoo_entry import Entry, with_flags
+from flowrl.cli.zoo import algorithms, envs, policies
+from flowrl.cli.zoo.entry import Entry, with_flags
 from flowrl.envs.atari import is_pixel_game
 from flowrl.errors import ConfigError, FlowWarning, did_you_mean
 from flowrl.foreign_names import STABLE_BASELINES
@@ -37,9 +37,9 @@ def chosen(experiment: Experiment, flags: Mapping[str, Any], stop: Mapping[str, 
     A `timesteps_total` in `stop` takes the place of `n_timesteps`, so that schedules follow it.
     """
     entries, env = experiment.zoo_entries or {}, experiment.env
-    if experiment.algorithm not in zoo_algorithms.NAMES:
+    if experiment.algorithm not in algorithms.NAMES:
         raise ConfigError(
-            f"A file of the zoo's is read for {', '.join(zoo_algorithms.NAMES)}, not for "
+            f"A file of the zoo's is read for {', '.join(algorithms.NAMES)}, not for "
             f"{experiment.algorithm}."
         )
     if env is None and (len(entries) > 1 or (env := next(iter(entries))) in _GENERAL):
@@ -63,7 +63,7 @@ def chosen(experiment: Experiment, flags: Mapping[str, Any], stop: Mapping[str, 
 
 
 def _entry_for(entries: Mapping[str, Any], env: str) -> dict[str, Any]:
-    spec = zoo_envs.spec_of(env)
+    spec = envs.spec_of(env)
     names = [env, env.rpartition(":")[2], *([spec.id] if spec else [])]
     names += ["atari"] if spec and is_pixel_game(spec, {"obs_type": "rgb"}) else []
     name = next((name for name in (*names, "default") if name in entries), None)
@@ -93,15 +93,15 @@ def translated(experiment: Experiment, algorithm: Any, flags: Mapping[str, Any])
     entry = Entry(experiment.config, set(setting_paths(algorithm.config_class)))
     if "n_timesteps" not in experiment.config:
         entry.refuse("n_timesteps", "it is missing; give it, or --stop timesteps_total=N")
-    steps = zoo_algorithms.translate_algorithm(entry, name, entry.get("n_timesteps", 1, Count))
-    zoo_envs.translate_env(entry, env)
-    observations, actions = zoo_envs.spaces_of(entry, env, flags)
-    images = zoo_envs.has_images(observations)
-    zoo_envs.translate_normalize(entry, images)
-    zoo_policies.translate_networks(entry, name, images)
-    zoo_policies.translate_optimizer(entry, name)
+    steps = algorithms.translate_algorithm(entry, name, entry.get("n_timesteps", 1, Count))
+    envs.translate_env(entry, env)
+    observations, actions = envs.spaces_of(entry, env, flags)
+    images = envs.has_images(observations)
+    envs.translate_normalize(entry, images)
+    policies.translate_networks(entry, name, images)
+    policies.translate_optimizer(entry, name)
     if name not in ("dqn", "td3"):
-        zoo_policies.translate_gaussian(entry, name, actions, steps)
+        policies.translate_gaussian(entry, name, actions, steps)
     asked = sorted(entry.asked)
     for key in [key for key in entry.given if key not in asked]:
         if key in _ADVICE:

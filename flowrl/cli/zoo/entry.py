@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from flowrl.cli.python_literals import code_in, read_literal
+from flowrl.cli.zoo.python_literals import code_in, read_literal
 from flowrl.errors import ConfigError
 from flowrl.foreign_names import counterpart
 from flowrl.settings import overlay

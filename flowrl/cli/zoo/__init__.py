@@ -1,0 +1,1 @@
+"""Hyperparameter files of rl-baselines3-zoo, read as data."""
