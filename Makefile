@@ -40,7 +40,7 @@ lint: $(VENV)/.test
 	$(CHECK_C) -DFLOWRL_PORTABLE
 
 docs: $(VENV)/.test
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 wheel:
 	PYTHON=$(PYTHON) .ci/check-wheel

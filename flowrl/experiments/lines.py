@@ -45,7 +45,7 @@ class Lines:
     def end(self, name: str, event: Event, outcome: str = "done", remark: str = "") -> None:
         text = f"failed: {event.cause}" if event.error else f"{outcome}: {self._standing(name)}"
         del self._under_way[name]
-        self.say(f"{name} {text}  {remark}".rstrip())
+        self.say(f"{name} {text}{remark}")
 
     def _standing(self, name: str) -> str:
         steps, value = self._under_way[name]

@@ -209,7 +209,11 @@ class _Tuner:
         else:
             return
         self.trials.end(trial)
-        self.lines.end(trial.name, event, trial.state, spelled(as_data(trial.settings)))
+        is_best = trial is max(self.trials.trials, key=lambda t: self.metric.merit(t.score))
+        remark = ", the best so far" if is_best and trial.score is not None else ""
+        if remark or event.error:
+            remark += f"\n    {spelled(as_data(trial.settings))}"
+        self.lines.end(trial.name, event, trial.state, remark)
 
     def confirm(self) -> Study:
         configs = {BASELINE: dict(self.baseline.config)}
