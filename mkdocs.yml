@@ -1,7 +1,7 @@
 site_name: flowrl
 site_description: Reinforcement learning as lazy iterator plans
 strict: true
-use_directory_urls: false  # So that the built site can be read from a folder too.
+use_directory_urls: false  # So that the built site can be read from a folder; search needs a server.
 exclude_docs: /draw_plans.py
 watch: [flowrl]
 hooks: [tools/site_hooks.py]
@@ -35,7 +35,6 @@ plugins:
             docstring_style: google
             docstring_section_style: list
             docstring_options: {warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
-            inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true

@@ -11,7 +11,7 @@ import pytest
 import flowrl as fl
 from flowrl.cli.main import main
 
-PAGE = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text().replace("\\\n", "")
 ENV, SERVING = re.findall(r"^```py\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
 COMMANDS = [shlex.split(line) for line in re.findall(r"^flowrl ([a-z]+ .*)", PAGE, re.MULTILINE)]
 

@@ -79,7 +79,7 @@ def entry(path: str, package: str, value: Any) -> str:
 
 
 def directive(path: str, members: list[str]) -> str:
-    return f"::: {path}\n    options:\n      members: {members or 'false'}"
+    return f"::: {path}\n    options: {{members: {members}, inherited_members: {members}}}"
 
 
 def algorithms_table() -> str:
@@ -94,9 +94,9 @@ def settings_page(key: str) -> str:
     algorithm = algorithm_class(key)
     own = inspect.cleandoc(vars(algorithm)["__doc__"])
     usage = (
-        f"Give these as keywords of `flowrl.{algorithm.__name__}(env, ...)`, under `config` in an "
-        "experiment file, or with `--set`. A dotted name is a key of a nested dict. The methods "
-        "are those of [`Algorithm`](../algorithms.md)."
+        f"Its settings are keywords of `flowrl.{algorithm.__name__}(env, ...)`, or go under "
+        "`config` in an experiment file, or after `--set`. A dotted name is a key of a nested "
+        "dict. The methods are those of [`Algorithm`](../algorithms.md)."
     )
     listing = settings_list(algorithm.Config, heading="## ")
     return "\n\n".join([f"# {algorithm.__name__}", own, usage, listing])

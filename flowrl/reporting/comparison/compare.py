@@ -64,14 +64,12 @@ def compare(
         x: The key in which the budget is counted, such as `time_total_s`.
 
     Returns:
-        An object that prints as a table, and shows as the page in a notebook. It has:
-
-            - `groups[label]`, best first, with `scores`, `iqm`, `interval`, `mean`, `median`, and
-              the counts `diverged` and `left_out`. One run's `interval` is None.
-            - `improvement[first, second]`, with the `probability` that a run of the first group
-              beats one of the second, and its `interval`.
-            - `settings[name][label]`, a list of the group's values of each setting that differs.
-            - `metric`, `budget`, and `notes`, a list of all that makes the figures doubtful.
+        An object that prints as a table, and shows as the page in a notebook. Its `groups[label]`,
+        best first, have `scores`, `iqm`, `interval` (None for one run), `mean`, `median`, and the
+        counts `diverged` and `left_out`. `improvement[first, second]` has the `probability` that a
+        run of the first group beats one of the second, and its `interval`. `settings[name][label]`
+        lists a group's values of a setting that differs. It also has `metric`, `budget`, and
+        `notes`, a list of all that makes the figures doubtful.
     """
     if mode not in ("max", "min"):
         raise ConfigError(f"mode must be 'max' or 'min', not {mode!r}.")
