@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 from flowrl.errors import CheckpointError, ConfigError
+from flowrl.reporting.keys import look_up
 from flowrl.settings import overlay_path
 
 _SETTINGS = ("callbacks", "execution_plan", "model.custom_model", "policy", "policy_mapping_fn")
@@ -29,7 +30,7 @@ def importable_env(env: str) -> str:
 
 def named_code(settings: Mapping[str, Any]) -> dict[str, str]:
     """The names of the code that `settings` ask for, by dotted key."""
-    values = {key: _look_up(settings, key) for key in _SETTINGS}
+    values = {key: look_up(settings, key) for key in _SETTINGS}
     return {key: value for key, value in values.items() if isinstance(value, str)}
 
 
@@ -68,12 +69,6 @@ def explaining_missing_code() -> Iterator[None]:
         if missing:
             error.add_note(f"On the command line: {' '.join(missing)}")
         raise
-
-
-def _look_up(settings: Any, key: str) -> Any:
-    for part in key.split("."):
-        settings = settings.get(part) if isinstance(settings, Mapping) else None
-    return settings
 
 
 def _imported(key: str, name: str) -> Any:

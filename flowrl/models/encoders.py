@@ -90,7 +90,7 @@ class Images(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         flat = obs.flatten(1)
-        features = [picture(flat) for picture in self.pictures]
+        features = [encoder(flat) for encoder in self.pictures]
         if len(self.others):
             features.append(flat.index_select(1, self.others).float())
         return features[0] if len(features) == 1 else torch.cat(features, dim=1)
@@ -138,7 +138,7 @@ def make_encoder(observations: ObservationCodec, config: ModelConfig) -> tuple[n
     elif observations.images:
         encoder = Images(observations, config.conv_filters)
     elif config.conv_filters is not None:
-        raise ConfigError(f"conv_filters needs a picture, and {observations.space} has none.")
+        raise ConfigError(f"conv_filters needs an image, and {observations.space} has none.")
     else:
         return Flatten(), math.prod(observations.feature_shape)
     return encoder, _count_features(encoder, observations)

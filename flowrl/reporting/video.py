@@ -20,7 +20,7 @@ _ATARI_FPS = 15
 
 
 def film_for(path: str | os.PathLike[str]) -> "_Gif | _Video":
-    """The writer of such a file. It touches nothing until it gets a picture."""
+    """The writer of such a file. It touches nothing until it gets a frame."""
     kinds: dict[str, type[_Gif | _Video]] = {".gif": _Gif, ".mp4": _Video}
     if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in kinds:
         raise ConfigError(f"A recording's file must end in .gif or .mp4, unlike {path}.")
@@ -51,7 +51,7 @@ class Camera(Callbacks):
     def on_episode_step(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
         if env_index == 0 and self._is_rolling and not self._film.is_full:
             self._write_held()
-            self._held = _picture_of(env, episode)
+            self._held = _frame_of(env, episode)
 
     def on_episode_end(self, *, episode: Episode, env: Any, worker: Any, env_index: int) -> None:
         if env_index == 0 and self._is_rolling:
@@ -60,7 +60,7 @@ class Camera(Callbacks):
                 self._write_held()
 
     def _write_held(self) -> None:
-        """A picture waits one step: a vector env's last one may show its next episode already."""
+        """A frame waits one step: a vector env's last one may show its next episode already."""
         if self._held is not None:
             self._film.path.parent.mkdir(parents=True, exist_ok=True)
             self._film.write(*self._held)
@@ -72,30 +72,30 @@ class Camera(Callbacks):
         self._film.close()
 
 
-def _picture_of(env: Any, episode: Episode) -> tuple[np.ndarray, float]:
-    """An RGB picture, and how many of them make a second."""
+def _frame_of(env: Any, episode: Episode) -> tuple[np.ndarray, float]:
+    """An RGB frame, and how many of them make a second."""
     if type(env).__name__ == "AtariVectorEnv":
         newest = episode.last_obs[-1]
         return newest if newest.ndim == 3 else np.dstack([newest] * 3), _ATARI_FPS
     try:
-        picture = env.render()
+        frame = env.render()
     except NotImplementedError:
-        picture = None
+        frame = None
     except Exception as error:  # Mostly a package or a display that this machine lacks.
         is_mujoco = type(error).__module__.startswith("mujoco")
         hint = " With no display, set MUJOCO_GL=egl or osmesa." if is_mujoco else ""
         raise ConfigError(
             f"Cannot record, as the env's render() raised {error!r}.{hint}"
         ) from error
-    if np.ndim(picture) == 4:  # A vector env gives one for each of its envs.
-        picture = picture[0]
-    if np.ndim(picture) != 3:
+    if np.ndim(frame) == 4:  # A vector env gives one for each of its envs.
+        frame = frame[0]
+    if np.ndim(frame) != 3:
         raise ConfigError(
-            "To be recorded, the env must take render_mode='rgb_array' and then return a picture "
-            f"from render(). It returned {picture!r:.80}."
+            "To be recorded, the env must take render_mode='rgb_array' and then return an image "
+            f"from render(). It returned {frame!r:.80}."
         )
     fps = getattr(env, "metadata", {}).get("render_fps") or _DEFAULT_FPS
-    return np.array(picture, np.uint8)[..., :3], fps
+    return np.array(frame, np.uint8)[..., :3], fps
 
 
 class _Gif:
@@ -109,10 +109,10 @@ class _Gif:
     def is_full(self) -> bool:
         return len(self._frames) == MAX_GIF_FRAMES
 
-    def write(self, picture: np.ndarray, fps: float) -> None:
+    def write(self, frame: np.ndarray, fps: float) -> None:
         self._fps = min(fps, _MAX_GIF_FPS)
         if not self.is_full:
-            image = self._image.fromarray(picture)
+            image = self._image.fromarray(frame)
             self._frames.append(image.quantize(method=self._image.Quantize.FASTOCTREE))
 
     def close(self) -> None:
@@ -136,15 +136,15 @@ class _Video:
         self.path = path
         self._writer: Any = None
 
-    def write(self, picture: np.ndarray, fps: float) -> None:
-        height, width, _ = picture.shape
-        picture = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], "edge")  # For H.264.
+    def write(self, frame: np.ndarray, fps: float) -> None:
+        height, width, _ = frame.shape
+        frame = np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge")  # For H.264.
         if self._writer is None:
-            size = picture.shape[1::-1]
+            size = frame.shape[1::-1]
             file = str(self.path)
             self._writer = self._ffmpeg.write_frames(file, size, fps=fps, macro_block_size=2)
             self._writer.send(None)
-        self._writer.send(np.ascontiguousarray(picture))
+        self._writer.send(np.ascontiguousarray(frame))
 
     def close(self) -> None:
         if self._writer is not None:

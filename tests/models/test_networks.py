@@ -172,7 +172,7 @@ def test_a_module_that_is_passed_ready_made_keeps_its_weights_and_is_not_touched
         ({"custom_model_config": {"width": 2}}, "needs a custom_model"),
         ({"fcnet_hiddens": [10**6, 10**6]}, "GiB of memory"),
         ({"use_lstm": True, "lstm_cell_size": 10**6}, "GiB of memory"),
-        ({"conv_filters": [(4, 3, 1)]}, "needs a picture"),
+        ({"conv_filters": [(4, 3, 1)]}, "needs an image"),
         ({"fcnet_activation": "gleu"}, "Did you mean 'gelu'"),
         ({"lstm_cell_size": 8}, "no effect unless use_lstm"),
     ],

@@ -102,7 +102,7 @@ class InARow(gymnasium.Env):
         }
 
     def render(self) -> Any:
-        """Text, with X for player 0 and O for player 1; or a picture, for `rgb_array`."""
+        """Text, with X for player 0 and O for player 1; or an image, for `rgb_array`."""
         first, second = self._observe()["obs"][:: -1 if self.current_player else 1]
         board = first + 2 * second
         if self.render_mode != "rgb_array":

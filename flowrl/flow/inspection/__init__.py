@@ -1,1 +1,1 @@
-"""Looking at a plan: as text, as a picture and as a profile."""
+"""Looking at a plan: as text, as a diagram and as a profile."""

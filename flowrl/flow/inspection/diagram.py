@@ -1,4 +1,4 @@
-"""A plan as boxes and arrows, which every kind of picture and text is made from."""
+"""A plan as boxes and arrows, which every drawing and outline is made from."""
 
 import re
 from collections import defaultdict

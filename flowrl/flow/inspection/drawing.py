@@ -14,13 +14,13 @@ _WRITERS = {".svg": to_svg, ".mmd": to_mermaid, ".dot": to_dot, ".gv": to_dot, "
 
 
 class Picture(str):
-    """SVG text that Jupyter shows as a picture."""
+    """SVG text that Jupyter shows as a diagram."""
 
     def _repr_svg_(self) -> str:
         return str(self)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text("<a picture of a plan>")
+        printer.text("<a diagram of a plan>")
 
 
 def render(root: Node, suffix: str) -> str:

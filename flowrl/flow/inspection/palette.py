@@ -1,4 +1,4 @@
-"""The colours that every kind of picture uses."""
+"""The colours that every kind of diagram uses."""
 
 from typing import NamedTuple
 

@@ -205,12 +205,12 @@ _HOPPER = Preset(
 
 # Atari: the settings usual in papers. Neither has been run to the end.
 
-_PICTURES = {"fcnet_hiddens": [512], "fcnet_activation": "relu"}
+_FOR_IMAGES = {"fcnet_hiddens": [512], "fcnet_activation": "relu"}
 _PONG = {
     "ppo": Preset(
         {
             **decay(2.5e-4, 10_000_000, 1e-6),
-            "model": {**_PICTURES, "vf_share_layers": True},
+            "model": {**_FOR_IMAGES, "vf_share_layers": True},
             "num_envs_per_worker": 8,
             "train_batch_size": 1024,
             "sgd_minibatch_size": 256,
@@ -223,7 +223,7 @@ _PONG = {
     "dqn": Preset(
         {
             **epsilon(1_000_000, 0.01),
-            "model": _PICTURES,
+            "model": _FOR_IMAGES,
             "replay_buffer_config": {"capacity": 100_000, "learning_starts": 80_000},
             "target_network_update_freq": 1000,
             "training_intensity": 8,
