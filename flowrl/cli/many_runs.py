@@ -91,11 +91,11 @@ def tune(arguments: Namespace) -> None:
     budget = default_stop(task.name, str(task.env)).get("timesteps_total")
     if not (stop := task.stop or (budget and {"timesteps_total": budget})):
         raise ConfigError("Give each trial a budget, such as --stop timesteps_total=1e5.")
-    fixed = choices.own_settings(arguments, experiment)
-    if not (search := experiment.search or default_space(algorithm, fixed, stop)):
-        raise ConfigError("The settings fix all that the default space has. Give a `search`.")
     with setting_up(task.title):
-        config, search = with_code(settings), with_code_choices(search)
+        config, search = with_code(settings), with_code_choices(experiment.search)
+    fixed = choices.own_settings(arguments, experiment)
+    if not (search := search or default_space(algorithm, config, fixed, stop)):
+        raise ConfigError("The settings fix all that the default space has. Give a `search`.")
     task.announce_preset()
     options = run_options(vars(experiment), arguments)
     asked = vars(arguments) | options | {"search": search, "seed": seed}
@@ -109,6 +109,11 @@ def resume_study(arguments: Namespace) -> None:
     unused = ("stop", "metric", "mode", "patience", "checkpoint_every", "keep_checkpoints")
     refuse_flags(arguments, (*unused, *LoggerFlags.names(), "prometheus"), "is not for a study")
     stored, algorithm, env, config, code = _begun(arguments, STUDY_FILE)
+    if stored["searches_code"]:
+        raise ConfigError(
+            "This study chooses among code, and a folder imports none. To go on, repeat the "
+            "command or the call that began it."
+        )
     plan = {key: stored[key] for key in (*_OF_A_STUDY, "stop")} | {"config": config}
     if arguments.trials is not None:
         plan["trials"] = arguments.trials

@@ -80,7 +80,8 @@ def _checkpoint(arguments: Namespace) -> Path:
     folder = arguments.directory
     if not (RunFolder(folder).exists() or holds_many_runs(folder)):
         raise ConfigError(f"--best chooses within a run folder, and {folder} is not one.")
-    return best_checkpoint(folder)
+    print(f"The best is {(best := best_checkpoint(folder))}")
+    return best
 
 
 def _summary(result: dict[str, Any], iteration: int) -> str:

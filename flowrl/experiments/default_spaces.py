@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from flowrl.experiments.space import problem_with, with_values
 from flowrl.reporting.keys import ABSENT, look_up
 from flowrl.training.algorithm import Algorithm
 from flowrl.training.registry import ALGORITHMS
@@ -91,17 +92,29 @@ SPACES: dict[str, dict[str, Any]] = {
 
 
 def default_space(
-    algorithm: type[Algorithm], fixed: Mapping[str, Any], stop: Mapping[str, float]
+    algorithm: type[Algorithm],
+    base: Mapping[str, Any],
+    fixed: Mapping[str, Any],
+    stop: Mapping[str, float],
 ) -> dict[str, Any]:
-    """That of the nearest built-in base class, less the settings that are `fixed`."""
+    """That of the nearest built-in base class, less the settings that are `fixed`, and the choices
+    that do not go with the `base` settings or the budget.
+    """
     keys = {class_name: key for key, (_, class_name) in ALGORITHMS.items()}
-    bases = (base.__name__ for base in algorithm.__mro__ if base.__module__.startswith("flowrl."))
+    bases = (cls.__name__ for cls in algorithm.__mro__ if cls.__module__.startswith("flowrl."))
     whole = next((SPACES[keys[name]] for name in bases if name in keys), _ANY | _GAMMA)
     space: dict[str, Any] = {
         path: entry for path, entry in whole.items() if look_up(fixed, path) is ABSENT
     }
     if fixed.get("lr_schedule"):
         space.pop("lr", None)
+    if look_up(base, "model.use_lstm") is True:  # A recurrent Q-learner has one-step returns.
+        space.pop("n_step", None)
     if (sizes := space.get("train_batch_size")) and (steps := stop.get("timesteps_total")):
         space["train_batch_size"] = [n for n in sizes if n * _MIN_BATCHES <= steps] or sizes[:1]
-    return space
+    for path, entry in list(space.items()) if not problem_with(algorithm.Config, base) else ():
+        if isinstance(entry, list):
+            settings = (with_values(base, {path: value}) for value in entry)
+            problems = (problem_with(algorithm.Config, each) for each in settings)
+            space[path] = [v for v, problem in zip(entry, problems, strict=True) if not problem]
+    return {path: entry for path, entry in space.items() if entry}

@@ -14,6 +14,7 @@ from flowrl.errors import ConfigError
 from flowrl.ops.results import Result
 from flowrl.reporting.loggers import flatten, json_text
 from flowrl.runtime.interrupts import uninterrupted
+from flowrl.search.algorithm import SearchAlgorithm
 from flowrl.training.algorithm import Algorithm
 from flowrl.training.run import Logger, Run, identity_of
 from flowrl.training.run_folder import RunFolder
@@ -30,6 +31,7 @@ BUDGETS = (
 )
 # Where a run takes place, which may change when it goes on.
 PLACEMENT = ("backend", "device", "resources_per_worker", "max_worker_restarts", "sample_timeout_s")
+ERROR_FILE = "error.txt"  # In the folder of a run that failed.
 _SLICE_S = 0.5
 
 
@@ -67,6 +69,11 @@ class _JobRun(Run):
         self.passed: int | None = None
         self._evaluates = job.milestones > 0 and job.options["metric"].startswith("evaluation")
         super().__init__(algorithm, job.stop, out=job.out, loggers=loggers, **job.options)
+        if self._evaluates and _plays_itself(algorithm):
+            raise ConfigError(
+                "A game against itself says nothing of a player's strength. Name an opponent to "
+                "score it against, as in evaluation_config={'opponent': 'random'}."
+            )
 
     def evaluates(self) -> bool:
         return self._evaluates or super().evaluates()
@@ -85,6 +92,13 @@ class _JobRun(Run):
         standing = self.rule.standing(result)
         used = max(value / goal for key, (value, goal) in standing.items() if key in BUDGETS)
         return math.floor(used * self.milestones)
+
+
+def _plays_itself(algorithm: Algorithm) -> bool:
+    is_game = isinstance(algorithm, SearchAlgorithm) and algorithm.has_two_players(
+        algorithm.workers
+    )
+    return is_game and algorithm.config.evaluation_config.get("opponent") is None
 
 
 class Host:
@@ -136,6 +150,7 @@ class Host:
                 f"This machine has no folder {job.out.parent}. On a cluster, every node must share "
                 "the folder that the runs are written to."
             )
+        (job.out / ERROR_FILE).unlink(missing_ok=True)
         self._open.enter_context(sharing_cores(self._cores))
         algorithm = self._open.enter_context(job.algorithm(job.env, job.config))
         if (folder := RunFolder(job.out)).exists():

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from flowrl.experiments.jobs import ERROR_FILE
 from flowrl.experiments.pool import Event
 from flowrl.reporting.keys import number_at
 from flowrl.training.metric import Metric
@@ -45,6 +46,8 @@ class Lines:
     def end(self, name: str, event: Event, outcome: str = "done", remark: str = "") -> None:
         text = f"failed: {event.cause}" if event.error else f"{outcome}: {self._standing(name)}"
         del self._under_way[name]
+        if (event.job.out / ERROR_FILE).exists():
+            remark += f"\n    See {event.job.out / ERROR_FILE}"
         self.say(f"{name} {text}{remark}")
 
     def _standing(self, name: str) -> str:

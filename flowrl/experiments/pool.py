@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from flowrl.errors import FlowError, WorkerError, require_count
-from flowrl.experiments.jobs import Host, Job
+from flowrl.errors import FlowError, FlowWarning, WorkerError, require_count
+from flowrl.experiments.jobs import ERROR_FILE, Host, Job
 from flowrl.ops.results import Result
-from flowrl.runtime.actor import Actor, Future, stop_all
+from flowrl.runtime.actor import Actor, ActorDied, Future, stop_all
 from flowrl.runtime.backends import get_backend
 from flowrl.runtime.waiting import wait
 from flowrl.workers.limits import usable_cores
@@ -35,10 +35,13 @@ class _Busy:
     reply: Future
     result: Result
     is_dropped: bool = False
+    is_retry: bool = False
 
 
 class Pool:
     """Use it in a `with` block. At Ctrl-C each job that is under way writes a checkpoint.
+
+    A job whose process is killed, as for lack of memory, gets one more try.
 
     `config` is that of a typical job, which says how many cores each needs.
     """
@@ -65,28 +68,41 @@ class Pool:
         jobs = iter(jobs)
         while True:
             while len(self._busy) < self.size and (job := next(jobs, None)):
-                actor = self._idle.pop() if self._idle else self._new_actor()
-                self._busy.append(_Busy(actor, job, actor.call(Host.advance, job), {}))
+                self._start(job)
             if not self._busy:
                 return
             if not (answered := [busy for busy in self._busy if busy.reply.done()]):
                 wait([busy.reply for busy in self._busy])
             for busy in answered:
-                yield (event := self._event_of(busy))
+                event = self._event_of(busy)
+                if _was_killed(event.error) and not busy.is_retry:
+                    message = f"{busy.job.out} goes on from its last checkpoint, as {event.error}"
+                    warnings.warn(message, FlowWarning, stacklevel=2)
+                    self._follow(busy, event)
+                    self._start(busy.job).is_retry = True
+                    continue
+                yield event
                 self._follow(busy, event)
 
     def drop(self, job: Job) -> None:
         """End the job of the latest event where it stands."""
         next(busy for busy in self._busy if busy.job is job).is_dropped = True
 
-    def _new_actor(self) -> Actor:
-        self._actors.append(self._backend.start(Host, self._cores, name="the run"))
-        return self._actors[-1]
+    def _start(self, job: Job) -> _Busy:
+        if not self._idle:
+            self._actors.append(self._backend.start(Host, self._cores, name="the run"))
+            self._idle.append(self._actors[-1])
+        actor = self._idle.pop()
+        self._busy.append(_Busy(actor, job, actor.call(Host.advance, job), {}))
+        return self._busy[-1]
 
     def _event_of(self, busy: _Busy) -> Event:
         try:
             report = busy.reply.outcome()
         except WorkerError as error:
+            with contextlib.suppress(OSError):
+                busy.job.out.mkdir(exist_ok=True)
+                (busy.job.out / ERROR_FILE).write_text(f"{error}\n", "utf-8", "backslashreplace")
             return Event(busy.job, busy.result, True, error=error)
         for message, category in report.warnings:
             if message not in self._warned:
@@ -120,3 +136,8 @@ class Pool:
                         reply.result()
         finally:
             stop_all(self._actors)
+
+
+def _was_killed(error: WorkerError | None) -> bool:
+    """By a signal, or with its Ray node."""
+    return isinstance(error, ActorDied) and (error.exit_code is None or error.exit_code < 0)

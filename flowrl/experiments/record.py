@@ -1,15 +1,18 @@
 """The file that says what a folder of seeds, or a study, was asked to do."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator, Mapping
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from flowrl.errors import CheckpointError, ConfigError
+from flowrl.reporting.loggers import json_object
 from flowrl.settings import as_data
 from flowrl.training.algorithm import Algorithm
-from flowrl.training.folders import json_object, locked, replace_text, writing_to
+from flowrl.training.folders import locked, replace_text, writing_to
 from flowrl.training.registry import ALGORITHMS, algorithm_class
 from flowrl.training.run_folder import SEEDS_FILE, STUDY_FILE, RunFolder
 from flowrl.training.stored_arguments import arguments_from, stored_arguments
@@ -42,12 +45,19 @@ def name_of(algorithm: type[Algorithm]) -> str:
 
 def training_entries(algorithm: type[Algorithm], env: Any, config: Mapping[str, Any]) -> Any:
     """What is trained, as data. As in a checkpoint, code is only listed."""
-    stored = stored_arguments({**config, "env": env})
+    stored = stored_arguments(given := {**config, "env": env})
+    names = {path: as_data(functools.reduce(getitem, path, given)) for path in stored["missing"]}
     return {
         "algorithm": name_of(algorithm),
         "arguments": as_data(stored["arguments"], finite=False),
-        "code": [[list(path), name] for path, name in stored["missing"].items()],
+        "code": [[list(path), name] for path, name in names.items()],
     }
+
+
+def code_of(training: Mapping[str, Any]) -> dict[str, Any]:
+    """The algorithm, the env, and the name of each setting that is code."""
+    code = {".".join(map(str, path)): name for path, name in training["code"]}
+    return {"algorithm": training["algorithm"], "env": training["arguments"]["env"]} | code
 
 
 def training_from(

@@ -7,16 +7,17 @@ from typing import Any
 
 from flowrl.checkpoint.store import Directory, as_folder
 from flowrl.errors import ConfigError, WorkerError, did_you_mean, require_count
-from flowrl.experiments.jobs import Job
+from flowrl.experiments.jobs import Job, require_no_change
 from flowrl.experiments.lines import Lines
 from flowrl.experiments.pool import Event, Pool
-from flowrl.experiments.record import Record, as_algorithm, as_settings, training_entries
+from flowrl.experiments.record import Record, as_algorithm, as_settings, code_of, training_entries
 from flowrl.ops.results import Result
 from flowrl.runtime.backends import BackendName
+from flowrl.settings import as_data
 from flowrl.training.algorithm import Algorithm
 from flowrl.training.metric import Metric
 from flowrl.training.run import Logger
-from flowrl.training.run_folder import SEEDS_FILE
+from flowrl.training.run_folder import SEEDS_FILE, RunFolder
 from flowrl.training.stopping import Stop, StopRule
 
 RUN_OPTIONS = ("checkpoint_every", "keep_checkpoints", "metric", "mode", "patience")
@@ -66,38 +67,53 @@ def train_seeds(
         raise ConfigError(f"train_seeds does not take {name!r}.{hint}")
     if not (rule.function or rule.targets or options.get("patience")):
         raise ConfigError("Several seeds need a stop, or the first would train for ever.")
-    places = {seed: folder.absolute() / f"seed_{seed}" for seed in seeds}
-    jobs = [
-        Job(algorithm, env, settings | {"seed": seed}, stop, place, options, make_loggers)
-        for seed, place in places.items()
-    ]
-    checked = jobs[0].checked_config()
-    record = Record(folder, SEEDS_FILE)
+    record, training = Record(folder, SEEDS_FILE), training_entries(algorithm, env, settings)
+    options = _with_metric_of(record.read(), as_data(options), folder)
+
+    def job_of(seed: int) -> Job:
+        place = folder.absolute() / f"seed_{seed}"
+        return Job(algorithm, env, settings | {"seed": seed}, stop, place, options, make_loggers)
+
+    checked = job_of(seeds[0]).checked_config()
     evaluates = bool(checked.evaluation_interval)
-    metric = Metric.or_return(options.get("metric"), options.get("mode", "max"), evaluates)
-    lines = Lines(metric, progress)
+    metric = Metric.or_return(options.get("metric"), options.get("mode"), evaluates)
+    lines, jobs = Lines(metric, progress), list(map(job_of, seeds))
     with Pool(checked, parallel, backend) as pool, record.claimed():
-        begun = record.read().get("seeds", [])
-        for seed in [seed for seed in begun if (folder / f"seed_{seed}").exists()][:1]:
-            place = folder / f"seed_{seed}"  # New seeds must be runs of the same.
-            Job(algorithm, env, settings | {"seed": seed}, stop, place, options).checked_config()
+        stored = record.read()
+        begun = [seed for seed in stored.get("seeds", ()) if RunFolder(job_of(seed).out).exists()]
+        if begun:  # Further seeds must be runs of the same.
+            require_no_change(code_of(stored["training"]), code_of(training), folder)
+            job_of(begun[0]).checked_config()
         record.write(
             {
-                "training": training_entries(algorithm, env, settings),
-                "seeds": list(dict.fromkeys([*begun, *seeds])),
+                "training": training,
+                "seeds": list(dict.fromkeys([*stored.get("seeds", ()), *seeds])),
                 "stop": None if rule.function else rule.targets,
                 "options": options,
             }
         )
-        lines.say(f"{len(seeds)} seeds, {min(pool.size, len(seeds))} at a time, by {metric.key}:")
+        lines.say(f"Training {min(pool.size, len(seeds))} at a time, scored by {metric.key}:")
         ends = train_all(pool, jobs, lines, lambda job: f"seed {job.config['seed']}")
     if failed := [end for end in ends if end.error]:
         names = ", ".join(str(end.job.config["seed"]) for end in failed)
         raise WorkerError(
-            f"Of {len(seeds)} seeds, these failed: {names}. The others are in {folder}. The first "
-            f"failure was that {failed[0].error}"
+            f"These seeds failed: {names}. Any others are in {folder}, and going on there tries "
+            f"these again. In the first, {failed[0].error}"
         ) from failed[0].error
     return {seed: end.result for seed, end in zip(seeds, ends, strict=True)}
+
+
+def _with_metric_of(stored: Mapping[str, Any], options: dict[str, Any], folder: Path) -> Any:
+    """All seeds have one metric, or the best of them could not be told."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if not stored:
+        return options
+    kept = {"metric": None, "mode": "max"}
+    kept = {name: stored["options"].get(name, default) for name, default in kept.items()}
+    require_no_change(
+        kept, {name: options.get(name, value) for name, value in kept.items()}, folder
+    )
+    return options | {name: stored["options"][name] for name in kept if name in stored["options"]}
 
 
 def train_all(pool: Pool, jobs: list[Job], lines: Lines, name: Callable[[Job], str]) -> list[Event]:

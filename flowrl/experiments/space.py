@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from flowrl.descriptions import settings_of
 from flowrl.errors import ConfigError, did_you_mean
 from flowrl.settings import Settings, as_data, overlay_path, unknown_setting
@@ -118,6 +120,7 @@ def _kind_in_open_dict(path: str, known: Mapping[str, Any], config_class: type[S
 
 
 def _dimension(path: str, entry: Any, kind: str) -> Range | Choices:
+    entry = entry.tolist() if isinstance(entry, np.ndarray) else entry
     if isinstance(entry, list | tuple | range) and entry:
         return Choices(list(entry))
     if not (isinstance(entry, Mapping) and entry):
@@ -146,19 +149,23 @@ def _range(path: str, entry: Any, kind: str) -> Range:
 
 def _require_valid(path: str, value: Any, config: type[Settings], base: Mapping[str, Any]) -> None:
     """By itself. A value that only clashes with another setting fails in its trial."""
-    own = {
-        key: item for key, item in with_values(base, {path: value}).items() if key in config.names()
-    }
+    problem = problem_with(config, with_values(base, {path: value}))
+    if problem.startswith((f"{path} should", f"{path} must", f"{path}.")):
+        raise ConfigError(f"In the search space: {problem}")
+
+
+def problem_with(config: type[Settings], settings: Mapping[str, Any]) -> str:
+    """Empty if `config` takes those of `settings` that it knows."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            config(**own)
+            config(**{key: value for key, value in settings.items() if key in config.names()})
     except ConfigError as error:
-        if str(error).startswith((f"{path} should", f"{path} must", f"{path}.")):
-            raise ConfigError(f"In the search space: {error}") from None
+        return str(error)
+    return ""
 
 
 def _is_collection(value: Any) -> bool:
-    return isinstance(value, Mapping | list | tuple | range)
+    return isinstance(value, Mapping | list | tuple | range | np.ndarray)
 
 
 def _is_real(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Searching for settings, and confirming the best on seeds that the search never saw."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from flowrl.checkpoint.codec import is_storable
 from flowrl.checkpoint.store import Directory, as_folder
-from flowrl.errors import ConfigError, WorkerError, require_count
+from flowrl.errors import ConfigError, FlowWarning, WorkerError, require_count
 from flowrl.experiments.default_spaces import default_space
-from flowrl.experiments.experiment_file import experiment_text
+from flowrl.experiments.experiment_file import winning_file
 from flowrl.experiments.jobs import BUDGETS, Job, require_no_change
 from flowrl.experiments.lines import Lines, figure, spelled
 from flowrl.experiments.pool import Event, Pool
@@ -19,7 +21,7 @@ from flowrl.experiments.record import (
     Record,
     as_algorithm,
     as_settings,
-    name_of,
+    code_of,
     training_entries,
 )
 from flowrl.experiments.seeds import train_all
@@ -38,6 +40,7 @@ from flowrl.training.stopping import StopRule
 BASELINE = "baseline"
 _TRIAL_MILESTONES, _CONFIRMING_MILESTONES = 5, 10
 _RESULTS_IN_A_BUDGET = 50
+_OVERRUN = 1.25
 # Added to the study's seed. They stay clear of each other, and of the seeds that people type.
 _CONFIRMING_SEEDS, _TRIAL_SEEDS = 1_000, 100_000
 
@@ -112,12 +115,12 @@ def tune(
     scoring = Metric.or_return(metric, mode, evaluates=True)
     if env is None and scoring.needs_evaluation:
         raise ConfigError("Trials are scored by evaluation, which needs an env. Or name a metric.")
-    if search is None and not (search := default_space(algorithm, settings, goals)):
+    if search is None and not (search := default_space(algorithm, settings, settings, goals)):
         raise ConfigError("The settings fix all that the default space has. Give a search space.")
     options = {"metric": scoring.key, "mode": mode, "keep_checkpoints": 1}
     baseline = Job(algorithm, env, settings, goals, folder.absolute() / "confirm", options, None, 1)
     checked = baseline.checked_config()
-    baseline = replace(baseline, config=_reporting_by_steps(checked, settings, goals) | settings)
+    baseline = replace(baseline, config=_reporting_by_steps(checked, goals) | settings)
     space = parse_space(search, type(checked), settings)
     sizes = {
         "trials": require_count("trials", trials),
@@ -129,6 +132,7 @@ def tune(
         "training": training_entries(algorithm, env, settings),
         "stop": goals,
         "search": {path: entry.as_data() for path, entry in space.items()},
+        "searches_code": not is_storable([entry.extremes() for entry in space.values()]),
         "metric": scoring.key,
         "mode": mode,
         "seed": seed,
@@ -138,12 +142,15 @@ def tune(
         if stored := record.read():
             require_no_change(_comparable(stored), _comparable(task), folder)
         earlier = [_trial_from(entries, space) for entries in stored.get("record", [])]
+        if all(trial.state == "failed" for trial in earlier):  # Their cause may have been mended.
+            earlier = [Trial(trial.number, trial.settings, trial.drawn) for trial in earlier]
+        outcome = {key: stored[key] for key in ("winner", "scores") if key in stored}
         tuner = _Tuner(
             baseline,
             Search(space, mode, seed, earlier),
             pool,
             record,
-            task | sizes | {"pruning": bool(pruning)},
+            task | sizes | {"pruning": bool(pruning)} | outcome,
             Lines(scoring, progress),
         )
         tuner.search()
@@ -236,22 +243,42 @@ class _Tuner:
         for end in ends:
             value = math.nan if end.error else self.metric.value(end.result)
             scores[end.job.out.parent.name].append(value)
-        return self._conclude(configs, scores)
+        self._warn_of_doubts(ends)
+        results = {end.job.out.parent.name: end.result for end in ends if not end.error}
+        return self._conclude(configs, scores, results)
+
+    def _warn_of_doubts(self, ends: list[Event]) -> None:
+        if failed := sum(bool(end.error) for end in ends):
+            message = (
+                f"Of the runs on new seeds, {failed} failed, which ranks their settings last. "
+                f"Going on in {self.record.folder} tries them again."
+            )
+            warnings.warn(message, FlowWarning, stacklevel=4)
+        budget = self.task["stop"].get("timesteps_total", math.inf)
+        steps = max(end.result.get("timesteps_total", 0) for end in ends)
+        if steps > _OVERRUN * budget:
+            message = (
+                f"A run took {steps:,} steps for a budget of {budget:,}, as it stops only at a "
+                "result. That favours large batches: raise the budget, or lower train_batch_size."
+            )
+            warnings.warn(message, FlowWarning, stacklevel=4)
 
     def _finalists(self) -> list[Trial]:
         """The best complete trials, each with other values."""
         complete = [trial for trial in self.trials.trials if trial.state == "complete"]
         if not complete:
             raise WorkerError(
-                f"Every trial failed; {self.record.folder / STUDY_FILE} has each cause. The first "
-                f"was {self.trials.trials[0].error}"
+                f"Every trial failed, and going on in {self.record.folder} tries them again. "
+                f"{STUDY_FILE} has each cause. The first: {self.trials.trials[0].error}"
             )
         distinct: dict[str, Trial] = {}
         for trial in sorted(complete, key=lambda trial: -self.metric.merit(trial.score)):
             distinct.setdefault(repr(trial.settings), trial)
         return list(distinct.values())[: self.task["confirm"]]
 
-    def _conclude(self, configs: dict[str, Any], scores: dict[str, list[float]]) -> Study:
+    def _conclude(
+        self, configs: dict[str, Any], scores: dict[str, list[float]], results: dict[str, Any]
+    ) -> Study:
         def standing(name: str) -> tuple[int, float, float]:
             """A failure counts first, as the interquartile mean would hide it."""
             merits = [m for m in map(self.metric.merit, scores[name]) if math.isfinite(m)]
@@ -266,16 +293,9 @@ class _Tuner:
             each = " ".join(map(figure, scores[name]))
             self.lines.say(f"  {name:<10} {figure(_iqm_of_finite(scores[name])):>9}   {each}")
         file = self.record.folder / "best.yaml"
-        entries = {
-            "algorithm": name_of(self.baseline.algorithm),
-            "env": self.baseline.env,
-            "preset": False,
-            "stop": self.task["stop"],
-            "config": configs[winner],
-        }
-        comment = f"The winner of a study, {winner}, by {self.metric.key} on new seeds."
+        text = winning_file(self.baseline, configs[winner], self.metric, results[winner], winner)
         with writing_to(self.record.folder):
-            replace_text(self._place("best.yaml"), experiment_text(entries, comment))
+            replace_text(self._place("best.yaml"), text)
         self._save(winner=winner, scores=as_data(scores))
         self.lines.say(f"The winner is {winner}. Its settings are in {file}")
         return Study(configs[winner], winner, scores, file, self.trials.trials)
@@ -310,12 +330,13 @@ def _with_budget(stop: Mapping[str, float]) -> dict[str, float]:
     return goals
 
 
-def _reporting_by_steps(config: Any, given: Mapping[str, Any], goals: Any) -> dict[str, Any]:
-    """Results that come by the clock would let a fast trial overrun its budget."""
+def _reporting_by_steps(config: Any, goals: Any) -> dict[str, Any]:
+    """Results that come by the clock, or seldom, would let a trial overrun its budget."""
     steps = goals.get("timesteps_total")
-    if not (steps and config.min_time_s_per_reporting) or "min_time_s_per_reporting" in given:
+    between = max(int(steps or 0) // _RESULTS_IN_A_BUDGET, 1)
+    is_coarse = config.min_sample_timesteps_per_reporting > _TRIAL_MILESTONES * between
+    if not (steps and (config.min_time_s_per_reporting or is_coarse)):
         return {}
-    between = max(int(steps) // _RESULTS_IN_A_BUDGET, 1)
     return {"min_time_s_per_reporting": 0, "min_sample_timesteps_per_reporting": between}
 
 
@@ -323,9 +344,7 @@ def _comparable(task: Mapping[str, Any]) -> dict[str, Any]:
     """What a study must keep when it goes on."""
     training = task["training"]
     kept = {key: task[key] for key in ("stop", "search", "metric", "mode", "seed")}
-    code = {".".join(map(str, path)): name for path, name in training["code"]}
-    config = training["arguments"] | code
-    return as_data(kept | {"algorithm": training["algorithm"], "config": config})
+    return as_data(kept | {"config": training["arguments"] | code_of(training)})
 
 
 def _trial_from(entries: dict[str, Any], space: Space) -> Trial:

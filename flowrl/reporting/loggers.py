@@ -55,6 +55,15 @@ def json_text(value: Any, indent: int | None = None) -> str:
     return json.dumps(_json_value(value), indent=indent)
 
 
+def json_object(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged."""
+    try:
+        found = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
 def _json_value(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from flowrl.errors import ConfigError, did_you_mean
-from flowrl.reporting.loggers import flatten
+from flowrl.reporting.loggers import flatten, json_object
 from flowrl.reporting.text import printable
 
 _LOG, _OPTIONS, _STUDY = "progress.jsonl", "run.json", "study.json"
@@ -101,8 +101,11 @@ def _runs_under(folder: Path, depth: int) -> Iterator[StoredRun]:
 def _confirmations(study: Path) -> list[StoredRun]:
     """A study's trials are left out: they have one seed each, and were picked for their luck."""
     runs = []
+    finalists = json_object(study / _STUDY).get("scores")  # Those of earlier rounds are left out.
     for candidate in _folders_in(study / "confirm"):
-        for run in _runs_under(candidate, 1):
+        for run in (
+            _runs_under(candidate, 1) if not finalists or candidate.name in finalists else ()
+        ):
             run.confirms = candidate
             runs.append(run)
     if not runs:

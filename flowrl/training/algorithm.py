@@ -201,7 +201,7 @@ class Algorithm(Acting, AttributeHints):
         loggers: Iterable[Logger] = (),
         progress: bool = True,
         metric: str | None = None,
-        mode: Mode = "max",
+        mode: Mode | None = None,
         patience: int | None = None,
     ) -> Result:
         """Train until a goal is reached, and show, log and save on the way.
@@ -220,7 +220,7 @@ class Algorithm(Acting, AttributeHints):
             metric: The result key that decides the best checkpoint and `patience`. By default it is
                 the mean return: of the evaluations, if `evaluation_interval` is set. A run that
                 goes on in its own folder keeps its metric.
-            mode: `"min"` if less of the metric is better.
+            mode: `"min"` if less of the metric is better. By default it is `"max"`.
             patience: Stop once this many results in a row that have the metric, such as
                 evaluations, have not improved on the best.
 

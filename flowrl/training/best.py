@@ -4,7 +4,7 @@ from pathlib import Path
 
 from flowrl.checkpoint.store import Directory, as_folder
 from flowrl.errors import CheckpointError, ConfigError
-from flowrl.training.folders import json_object
+from flowrl.reporting.loggers import json_object
 from flowrl.training.run_folder import STUDY_FILE, RunFolder
 
 

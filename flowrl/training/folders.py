@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import itertools
-import json
 import os
 import re
 import weakref
@@ -60,15 +59,6 @@ def locked(folder: Path, name: Path) -> Iterator[None]:
         finally:
             if not file.closed:  # Closing is not enough while any fork has it open.
                 fcntl.flock(file, fcntl.LOCK_UN)
-
-
-def json_object(path: Path) -> dict[str, Any]:
-    """Empty if the file is missing or damaged."""
-    try:
-        found = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return found if isinstance(found, dict) else {}
 
 
 def replace_json(path: Path, value: Mapping[str, Any]) -> None:

@@ -27,10 +27,10 @@ class Metric:
             raise ConfigError(f"mode must be 'max' or 'min', not {self.mode!r}.")
 
     @classmethod
-    def or_return(cls, key: str | None, mode: Mode, evaluates: bool) -> Self:
+    def or_return(cls, key: str | None, mode: Mode | None, evaluates: bool) -> Self:
         """With no `key`, the return: that of evaluations, if there are any."""
         default = EVALUATION_RETURN if evaluates else TRAINING_RETURN
-        return cls(default if key is None else key, mode)
+        return cls(default if key is None else key, "max" if mode is None else mode)
 
     @property
     def needs_evaluation(self) -> bool:

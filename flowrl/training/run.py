@@ -37,7 +37,7 @@ class Run:
         keep_checkpoints: int = 3,
         loggers: Iterable[Logger] = (),
         metric: str | None = None,
-        mode: Mode = "max",
+        mode: Mode | None = None,
         patience: int | None = None,
     ) -> None:
         self.algorithm = algorithm
@@ -64,15 +64,13 @@ class Run:
         if self._has_standard_results():
             self._check_keys(CollectMetrics(algorithm.workers).figures())
 
-    def _choose_metric(self, key: str | None, mode: Mode) -> None:
-        if (key, mode) != (None, "max"):
-            if not (self.folder or self.patience):
-                raise ConfigError(
-                    "metric and mode need out=, for the best checkpoint, or patience=."
-                )
-        elif self.folder and (stored := self.folder.options_of(self.algorithm.run_id)):
+    def _choose_metric(self, key: str | None, mode: Mode | None) -> None:
+        if (key, mode) != (None, None) and not (self.folder or self.patience):
+            raise ConfigError("metric and mode need out=, for the best checkpoint, or patience=.")
+        stored = self.folder.options_of(self.algorithm.run_id) if self.folder else {}
+        if key in (None, stored.get("named_metric")):
             # Or going on would delete the checkpoint that was best by the run's own metric.
-            key, mode = stored.get("named_metric"), stored.get("mode", mode)
+            key, mode = stored.get("named_metric"), mode or stored.get("mode")
         self.metric = Metric.or_return(key, mode, self.evaluates())
         self._named_metric = key
         self._check_metric = KeyCheck("metric", [] if key is None else [key])

@@ -14,8 +14,8 @@ from typing import Any
 from flowrl.checkpoint.store import MANIFEST, Directory, as_folder, is_checkpoint
 from flowrl.errors import CheckpointError, ConfigError, DataError
 from flowrl.reporting.keys import TRAINING_RETURN
-from flowrl.reporting.loggers import CSVLogger, JSONLogger
-from flowrl.training.folders import fresh_folder, json_object, locked, replace_json, writing_to
+from flowrl.reporting.loggers import CSVLogger, JSONLogger, json_object
+from flowrl.training.folders import fresh_folder, locked, replace_json, writing_to
 from flowrl.training.metric import Metric
 
 _OPTIONS, _LOG, _TABLE, _RESULT = "run.json", "progress.jsonl", "progress.csv", "result.json"

@@ -65,7 +65,9 @@ def test_a_run_that_goes_on_keeps_its_metric():
     with ppo([5, 1, 7, 8, 9]) as algo:
         run(algo, 3, metric="custom_metrics/score", mode="min")
         run(algo, 5)
-    assert kept() == [2, 5]
+        assert kept() == [2, 5]
+        run(algo, 5, mode="max")
+    assert fl.best_checkpoint("run").name == "checkpoint_000005"
 
 
 def test_a_folder_with_no_metric_on_record_ranks_by_the_training_return():

@@ -74,6 +74,14 @@ def test_a_study_from_a_file_goes_on_and_its_winner_trains(flowrl, inline, resul
     assert "is not for a study" in flowrl("resume t --stop timesteps_total=1", 2).err
 
 
+def test_resume_imports_no_code_that_a_study_searched(flowrl, inline):
+    pytest.importorskip("optuna")
+    Path("study.yaml").write_text(f"{STUDY}  model.custom_model: [own:encoder]\n")
+    flowrl("tune --config study.yaml --trials 1 --confirm-seeds 1 --out t")
+    assert record("t")[0]["state"] == "complete"
+    assert "repeat the command" in flowrl("resume t --env own:Corridor", 2).err
+
+
 def test_the_default_space_searches_a_presets_settings_but_not_ones_own(flowrl, monkeypatch):
     asked = {}
 

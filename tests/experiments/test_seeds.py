@@ -1,3 +1,5 @@
+import functools
+import json
 import os
 import signal
 from pathlib import Path
@@ -6,6 +8,7 @@ import pytest
 
 import flowrl as fl
 from flowrl.experiments import jobs
+from flowrl.testing import ScriptedEnv
 
 TINY = {"train_batch_size": 64, "num_sgd_iter": 1, "model": {"fcnet_hiddens": [8]}}
 
@@ -69,13 +72,24 @@ def test_ctrl_c_writes_a_checkpoint_to_go_on_from(same_as_alone, monkeypatch):
     same_as_alone(0, 3)
 
 
-def test_a_seed_whose_process_dies_does_not_end_the_others(log):
+def test_a_killed_seed_gets_one_more_try_and_does_not_end_the_others(log, same_as_alone):
     def fatal(folder):
-        return [lambda result: folder.name == "seed_0" and os._exit(7)]
+        def logger(result):
+            if folder.name == "seed_0":
+                os._exit(7)
+            if result["training_iteration"] == 2 and not (folder / "killed").exists():
+                (folder / "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
 
-    with pytest.raises(fl.WorkerError, match=r"(?s)these failed: 0\..*exit code 7"):
-        train([0, 1, 2], backend="multiprocess", parallel=2, make_loggers=fatal)
-    assert len(log("out/seed_1")) == len(log("out/seed_2")) == 2
+        return [logger]
+
+    with (
+        pytest.warns(fl.FlowWarning, match="seed_1 goes on from its last checkpoint"),
+        pytest.raises(fl.WorkerError, match=r"(?s)seeds failed: 0\..*exit code 7"),
+    ):
+        train([0, 1], backend="multiprocess", parallel=2, make_loggers=fatal, checkpoint_every=1)
+    same_as_alone(1, 2)
+    assert [path.parent.name for path in Path("out").glob("*/error.txt")] == ["seed_0"]
 
 
 @pytest.mark.parametrize("seeds", [[0], [5]])
@@ -148,3 +162,22 @@ def test_compare_scores_a_seed_that_diverged_as_the_worst():
     assert (comparison.budget, comparison.groups["out"].diverged) == (128, 1)
     train([0, 1])
     assert fl.compare("out").groups["out"].diverged == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"env": functools.partial(ScriptedEnv, rewards=[2])}, "env was"),
+        ({"config": TINY | {"callbacks": fl.Callbacks}}, "callbacks was None"),
+        ({"metric": "episode_reward_max"}, "metric was 'episode_len_mean'"),
+        ({"mode": "max"}, "mode was 'min'"),
+    ],
+)
+def test_further_seeds_have_the_same_code_and_metric(change, message):
+    env = functools.partial(ScriptedEnv, rewards=[1])
+    train([0], 1, env=env, metric="episode_len_mean", mode="min")
+    with pytest.raises(fl.ConfigError, match=message):
+        train([1], 1, **{"env": env} | change)
+    train([1], 1, env=env)
+    options = json.loads(Path("out/seed_1/run.json").read_text())
+    assert (options["metric"], options["mode"]) == ("episode_len_mean", "min")

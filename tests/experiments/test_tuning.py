@@ -104,6 +104,41 @@ def test_a_finalist_that_fails_on_one_new_seed_ranks_last():
 def test_with_no_complete_trial_the_error_gives_a_cause():
     with pytest.raises(fl.WorkerError, match=r"Every trial failed.*ZeroDivisionError"):
         tune(lambda config, _: 1 / 0, trials=2)
+    assert "test_tuning.py" in Path("out/trials/trial_0/error.txt").read_text()
+    assert [trial.state for trial in tune(lambda config, _: 1, trials=2).trials] == ["complete"] * 2
+
+
+def test_the_winners_file_keeps_the_metric_and_can_evaluate_it():
+    study = tune(lambda config, _: 1, trials=1, metric="evaluation/episode_len_mean", mode="min")
+    experiment = read_experiment(study.file)
+    assert (experiment.metric, experiment.mode) == ("evaluation/episode_len_mean", "min")
+    assert experiment.config["evaluation_interval"] == 1
+    assert "cannot name some of its code" in study.file.read_text()
+
+
+def test_a_run_far_over_its_budget_is_a_warning():
+    with pytest.warns(fl.FlowWarning, match="took 3 steps for a budget of 2"):
+        tune(lambda config, _: 1, trials=1, stop={"timesteps_total": 2})
+
+
+def test_a_game_is_scored_only_against_an_opponent():
+    task = {"stop": {"timesteps_total": 16}, "out": "out", "search": GAMMA, "backend": "inline"}
+    config = {"train_batch_size": 16, "rollout_fragment_length": 16, "num_sgd_iter": 1}
+    config |= {
+        "mcts_config": {"num_simulations": 2},
+        "replay_buffer_config": {"learning_starts": 1},
+    }
+    with pytest.raises(fl.ConfigError, match="Name an opponent"):
+        fl.tune("alphazero", "flowrl/TicTacToe-v0", config=config, **task)
+    config["evaluation_config"] = {"opponent": "random"}
+    fl.tune("alphazero", "flowrl/TicTacToe-v0", config=config, trials=1, confirm_seeds=1, **task)
+    assert "wins" in Path("out/trials/trial_0/progress.jsonl").read_text()
+
+
+def test_the_default_space_has_no_choice_that_clashes():
+    base = {"model": {"use_lstm": True}, "exploration_config": {"type": "SoftQ"}}
+    space = default_space(fl.DQN, base, base, {})
+    assert SPACES["dqn"].keys() - space.keys() == {"n_step", "exploration_config.final_epsilon"}
 
 
 def test_an_interrupted_study_becomes_the_uninterrupted_one():
@@ -224,7 +259,7 @@ def test_the_default_space_leaves_out_what_is_set_and_fits_the_budget():
         pass
 
     fixed = {"lr_schedule": [[0, 1]], "gamma": 0.9, "model": {"fcnet_hiddens": [8]}}
-    space = default_space(Mine, fixed, {"timesteps_total": 20_000})
+    space = default_space(Mine, fixed, fixed, {"timesteps_total": 20_000})
     assert SPACES["ppo"].keys() - space.keys() == {"lr", "gamma", "model.fcnet_hiddens"}
     assert space["train_batch_size"] == [512, 1024]
 
