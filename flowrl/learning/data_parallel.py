@@ -216,7 +216,12 @@ class _SharedSource:
 
 def _devices(count: int, first: torch.device) -> list[torch.device]:
     if first.type == "cuda":
-        return [resolve_device(f"cuda:{first.index + rank}") for rank in range(count)]
+        if first.index + count > (found := torch.cuda.device_count()):
+            raise ConfigError(
+                f"num_learners={count} needs a GPU for each learner, from {first} up, but CUDA "
+                f"finds only {found}."
+            )
+        return [torch.device("cuda", first.index + rank) for rank in range(count)]
     if first.type != "cpu" and count > 1:
         raise ConfigError(f"Several learners need the device 'cpu' or 'cuda', not {first.type!r}.")
     return [first] * count

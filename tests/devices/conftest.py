@@ -1,7 +1,8 @@
-"""A stand-in for a GPU: a backend of torch's spare device type, whose kernels are the CPU's.
+"""The devices that these tests run on: a real GPU (`pytest -m cuda`), or else a stand-in.
 
-Its tensors have addresses, views and gradients of their own. As on CUDA, they cannot meet the CPU's
-in an operation, or become arrays. It has no streams, graphs or generator.
+The stand-in is a backend of torch's spare device type, whose kernels are the CPU's. Its tensors
+have addresses, views and gradients of their own. As on CUDA, they cannot meet the CPU's in an
+operation, or become arrays. It has no streams, graphs or generator.
 """
 
 import functools
@@ -162,8 +163,37 @@ def mixed(operation):
     return RuntimeError(f"Expected all tensors to be on the same device, in {operation}.")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("It needs a GPU.")
+
+
+@pytest.fixture(params=["stand_in", pytest.param("cuda", marks=pytest.mark.cuda)])
+def gpu(request):
+    """Each in turn of the two things that `device="cuda"` can mean."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def cuda():
+    """The real GPU. Its convolutions are in full float32, so as to be comparable with the CPU's."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield types.SimpleNamespace(device=torch.device("cuda", 0))
+    torch.set_default_device(None)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """A list that gets each CUDA graph as it is launched."""
+    launched, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: launched.append(g) or replay(g))
+    return launched
+
+
 @pytest.fixture(scope="session")
 def installed():
+    if torch.cuda.is_available():
+        pytest.skip("Torch would take the stand-in for its one accelerator, in place of the GPU.")
     if not hasattr(torch._C, "_acc"):
         pytest.skip("This torch cannot take a backend that is written in Python.")
     (stand_in := StandIn()).install()
@@ -171,7 +201,7 @@ def installed():
 
 
 @pytest.fixture
-def gpu(installed, monkeypatch):
+def stand_in(installed, monkeypatch):
     """The stand-in, which `device="cuda"` means during the test."""
     run, clone = threading.Thread.run, torch.UntypedStorage.clone
 

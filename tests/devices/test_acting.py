@@ -137,11 +137,11 @@ def acts_on_device(workers):
     return type(workers.behaviors["default_policy"].model) is DeviceModel
 
 
-def transfers(gpu, workers):
+def transfers(stand_in, workers):
     workers.local_worker().sample()
-    gpu.reads = gpu.writes = 0
+    stand_in.reads = stand_in.writes = 0
     workers.local_worker().sample()
-    return gpu.reads, gpu.writes
+    return stand_in.reads, stand_in.writes
 
 
 RULES = {
@@ -178,21 +178,21 @@ def test_a_tensor_env_gives_the_fragments_of_the_cpu(gpu, start, name, explore):
 
 
 @pytest.mark.parametrize("name", [n if n in ("LSTM", "own act") else slow(n) for n in RULES])
-def test_transfers_do_not_grow_with_the_fragment(gpu, start, name):
+def test_transfers_do_not_grow_with_the_fragment(stand_in, start, name):
     actions, *policy = RULES[name]
     runs = [start(lambda: Walk(actions), "cuda", *policy, length=n) for n in (2, 9)]
-    assert transfers(gpu, runs[0]) == transfers(gpu, runs[1])
+    assert transfers(stand_in, runs[0]) == transfers(stand_in, runs[1])
 
 
-def test_nor_do_they_for_a_vector_env(gpu, start):
-    short, long = (transfers(gpu, start(walks("cuda"), "cuda", length=n)) for n in (2, 9))
+def test_nor_do_they_for_a_vector_env(stand_in, start):
+    short, long = (transfers(stand_in, start(walks("cuda"), "cuda", length=n)) for n in (2, 9))
     assert short == long
 
 
 @pytest.mark.slow
-def test_steps_spent_on_resets_are_made_up_for_in_a_few_rounds(gpu, start):
+def test_steps_spent_on_resets_are_made_up_for_in_a_few_rounds(stand_in, start):
     env = walks("cuda", "NextStep")
-    (one, _), (many, _) = (transfers(gpu, start(env, "cuda", length=n)) for n in (1, 40))
+    (one, _), (many, _) = (transfers(stand_in, start(env, "cuda", length=n)) for n in (1, 40))
     assert many <= 5 * one
 
 
@@ -285,13 +285,13 @@ def test_a_nan_names_the_method(gpu, start, method, policy):
     assert torch.distributions.Distribution._validate_args
 
 
-def test_a_torch_model_acts_on_the_device_for_a_numpy_env_and_a_dense_one_does_not(gpu, start):
+def test_a_torch_model_acts_on_the_device_for_a_numpy_env_and_a_dense_one_does_not(stand_in, start):
     here, there = (start("CartPole-v1", d, *RULES["own act"][1:]) for d in ("cpu", "cuda"))
     assert_same_fragments(here, there)
     assert acts_on_device(there) and not acts_on_device(start("CartPole-v1", "cuda"))
-    gpu.reads = gpu.writes = 0
+    stand_in.reads = stand_in.writes = 0
     there.local_worker().catch_up()
-    assert (gpu.reads, gpu.writes) == (0, 0)
+    assert (stand_in.reads, stand_in.writes) == (0, 0)
 
 
 def test_other_weights_play_one_fragment(gpu, start):
@@ -303,13 +303,13 @@ def test_other_weights_play_one_fragment(gpu, start):
     assert_same_fragments(here, there, 1)
 
 
-def test_the_devices_generator_is_seeded_saved_and_put_back(gpu, start, monkeypatch):
+def test_the_devices_generator_is_seeded_saved_and_put_back(stand_in, start, monkeypatch):
     generator = torch.Generator().manual_seed(1)
     monkeypatch.setattr(devices, "generator_of", lambda device: generator)
 
     class DrawsThere(Walk):
         def reset(self, rows):
-            return torch.rand(rows, 1, generator=generator, device="cpu").to(gpu.device)
+            return torch.rand(rows, 1, generator=generator, device="cpu").to(stand_in.device)
 
     before = generator.get_state()
     first, second = (start(DrawsThere, "cuda") for _ in range(2))
@@ -360,9 +360,9 @@ def test_a_tensor_parameter_follows_to_the_device(gpu, start):
     assert_same_fragments(here, there, 1)
 
 
-def test_the_device_is_touched_only_under_the_one_lock(gpu, start):
+def test_the_device_is_touched_only_under_the_one_lock(stand_in, start):
     workers, held = start(Walk, "cuda", *RULES["own Q-network"][1:]), []
-    gpu.watcher = lambda: held.append(workers.get_policy().lock._is_owned())
+    stand_in.watcher = lambda: held.append(workers.get_policy().lock._is_owned())
     workers.local_worker().sample(workers.get_policy().get_weights())
     workers.load_state_dict(workers.state_dict())
     assert set(held) == {True}
@@ -392,11 +392,32 @@ def test_the_built_in_tensor_envs_train(gpu, cleanup, algorithm, env):
     assert acts_on_device(run.workers)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", ["Gaussian", "LSTM", "rainbow", "SAC"])
-def test_on_cuda_the_fragments_are_those_of_the_cpu(start, name):
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", RULES)
+def test_the_host_waits_for_the_gpu_no_more_often_in_a_longer_fragment(start, name):
+    def waits(length):
+        worker = start(lambda: Walk(actions), "cuda", *policy, length=length).local_worker()
+        worker.sample()
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            with pytest.warns(UserWarning, match="synchronizing") as seen:
+                worker.sample()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return len(seen)
+
     actions, *policy = RULES[name]
-    assert_same_fragments(*(start(lambda: Walk(actions), d, *policy) for d in ("cpu", "cuda")))
+    assert waits(2) == waits(9)
+
+
+@pytest.mark.cuda
+def test_an_env_draws_from_the_gpus_generator_and_leaves_it_as_it_was(start):
+    before = torch.cuda.get_rng_state()
+    first, second = (start(RandomWalk, "cuda") for _ in range(2))
+    batches = [assert_same_fragments(first, second, 1) for _ in range(2)]
+    starts = [batch["obs"][batch["t"] == 0, 0] for batch in batches]
+    assert not set(starts[0]) & set(starts[1])
+    assert torch.cuda.get_rng_state().equal(before)
 
 
 @pytest.mark.slow

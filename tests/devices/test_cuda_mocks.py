@@ -42,21 +42,21 @@ def nccl(monkeypatch):
     return nccl
 
 
-def test_nccl_is_not_started_without_every_learner(gpu, nccl, tmp_path):
+def test_nccl_is_not_started_without_every_learner(stand_in, nccl, tmp_path):
     with pytest.raises(RuntimeError, match="imeout"):
-        collective.Collective(str(tmp_path / "store"), 0, 2, gpu.device)
+        collective.Collective(str(tmp_path / "store"), 0, 2, stand_in.device)
     nccl.assert_not_called()
 
 
-def test_nccl_is_ended_if_it_does_not_connect(gpu, nccl, tmp_path):
+def test_nccl_is_ended_if_it_does_not_connect(stand_in, nccl, tmp_path):
     nccl.return_value.allreduce.return_value.is_completed.return_value = False
     with pytest.raises(fl.WorkerError, match="did not connect"):
-        collective.Collective(str(tmp_path / "store"), 0, 1, gpu.device)
+        collective.Collective(str(tmp_path / "store"), 0, 1, stand_in.device)
     nccl.return_value.abort.assert_called_once()
 
 
-def test_nccl_waits_for_a_slow_learner_but_not_for_a_dead_one(gpu, nccl, tmp_path):
-    group = collective.Collective(str(tmp_path / "store"), 0, 1, gpu.device)
+def test_nccl_waits_for_a_slow_learner_but_not_for_a_dead_one(stand_in, nccl, tmp_path):
+    group = collective.Collective(str(tmp_path / "store"), 0, 1, stand_in.device)
     assert nccl.Options.return_value._timeout.days >= 365
     work = nccl.return_value.broadcast.return_value
     work.is_completed.return_value = False

@@ -21,33 +21,33 @@ MIXTURES = {
 
 
 @pytest.mark.parametrize("mix", MIXTURES.values(), ids=MIXTURES)
-def test_its_tensors_do_not_mix_with_the_cpus(gpu, mix):
+def test_its_tensors_do_not_mix_with_the_cpus(stand_in, mix):
     with pytest.raises(RuntimeError, match="same device"):
-        mix(torch.eye(2, device=gpu.device), torch.eye(2))
+        mix(torch.eye(2, device=stand_in.device), torch.eye(2))
 
 
-def test_its_tensors_become_arrays_only_by_way_of_the_cpu(gpu):
-    tensor = torch.arange(3, device=gpu.device) * torch.tensor(2)
+def test_its_tensors_become_arrays_only_by_way_of_the_cpu(stand_in):
+    tensor = torch.arange(3, device=stand_in.device) * torch.tensor(2)
     for convert in (torch.Tensor.numpy, np.asarray):
         with pytest.raises(TypeError, match=r"Tensor\.cpu\(\)"):
             convert(tensor)
     assert tensor.cpu().numpy().tolist() == [0, 2, 4]
-    assert gpu.reads == 1
+    assert stand_in.reads == 1
 
 
-def test_views_share_memory_and_copies_do_not(gpu):
-    tensor = torch.zeros(2, 2, device=gpu.device)
+def test_views_share_memory_and_copies_do_not(stand_in):
+    tensor = torch.zeros(2, 2, device=stand_in.device)
     copies = [copy.deepcopy(tensor), tensor.clone(), tensor.cpu()]
     tensor.T[0].add_(1)
     assert tensor.tolist() == [[1, 0], [1, 0]]
     assert not any(each.any() for each in copies)
 
 
-def test_gradients_are_the_cpus(gpu):
+def test_gradients_are_the_cpus(stand_in):
     here = nn.Sequential(nn.Conv2d(1, 2, 2), nn.Flatten(), nn.LayerNorm(8), nn.GRUCell(8, 1))
-    there, images = copy.deepcopy(here).to(gpu.device), torch.randn(4, 1, 3, 3)
+    there, images = copy.deepcopy(here).to(stand_in.device), torch.randn(4, 1, 3, 3)
     here(images).sum().backward()
-    there(images.to(gpu.device)).sum().backward()
+    there(images.to(stand_in.device)).sum().backward()
     for first, second in zip(here.parameters(), there.parameters(), strict=True):
-        assert second.grad.device == gpu.device
+        assert second.grad.device == stand_in.device
         torch.testing.assert_close(first.grad, second.grad.cpu())

@@ -39,6 +39,7 @@ LSTM = {"model": {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 4}}
 RAINBOW = {"num_atoms": 5, "noisy": True, "n_step": 2}
 SEQUENCES = {"model": {"max_seq_len": 4}, "replay_buffer_config": {"replay_sequence_length": 4}}
 ASYNCHRONOUS = ("A3C", "IMPALA", "APPO", "ApexDQN")
+DRAW_IN_THE_LOSS = ("DQN", "SAC", "TD3", "TQC", "SAC with gSDE", "CQL")
 SEARCH = {"mcts_config": {"num_simulations": 4}}
 
 
@@ -128,13 +129,15 @@ def has_a_thread(algorithm):
     return any(found.kind == "thread" for found in resources_of(walk(algorithm.plan.node)))
 
 
-def compare(cleanup, folder, name, default=None, device="cuda", **settings):
+def compare(gpu, cleanup, folder, name, default=None, device="cuda"):
     """Gives an algorithm that has done all on `device`, with `default` as torch's default."""
 
     def start(**more):
-        return cleanup.enter_context(build(name, folder, **more, **settings))
+        return cleanup.enter_context(build(name, folder, **more))
 
-    here = start(compile=False)
+    # A real GPU draws other numbers than the CPU, so there plain torch is the measure.
+    draws_its_own = gpu.device.type == "cuda" and name in DRAW_IN_THE_LOSS
+    here = start(device=device if draws_its_own else "cpu", compile=False)
     if not has_a_thread(here):
         train(here)
     torch.set_default_device(default)
@@ -170,13 +173,40 @@ def compare(cleanup, folder, name, default=None, device="cuda", **settings):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_on_a_device_is_the_run_on_the_cpu(gpu, cleanup, tmp_path, name):
-    assert compare(cleanup, tmp_path, name).get_policy().device == gpu.device
+    assert compare(gpu, cleanup, tmp_path, name).get_policy().device == gpu.device
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", [name for name in RUNS if name not in ASYNCHRONOUS])
+def test_a_run_on_a_gpu_repeats_and_resumes_exactly(cleanup, tmp_path, name):
+    first, second, third = (
+        cleanup.enter_context(build(name, tmp_path, device="cuda", compile=True)) for _ in range(3)
+    )
+    before = torch.cuda.get_rng_state()
+    train(first), train(second)
+    first.save(tmp_path / "checkpoint")
+    third.restore(tmp_path / "checkpoint")
+    for each in (first, second, third):
+        train(each)
+        np.testing.assert_equal(each.get_weights(), first.get_weights())
+    assert torch.cuda.get_rng_state().equal(before)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", [name for name in RUNS if not name.startswith("own")])
+def test_every_built_in_loss_becomes_a_graph(cleanup, tmp_path, launches, name):
+    algorithm = cleanup.enter_context(build(name, tmp_path, device="cuda", compile=True))
+    for _ in range(4):
+        train(algorithm)
+    updates = algorithm.get_policy().updates
+    assert [update.obstacle() for update in updates.values()] == [None] * len(updates)
+    assert len(set(launches)) >= len(updates) or name == "A3C"  # Its workers compute gradients.
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("name", ["DQN", "own recurrent model"])
 def test_torchs_default_device_changes_nothing(gpu, cleanup, tmp_path, name, device):
-    compare(cleanup, tmp_path, name, gpu.device, device)
+    compare(gpu, cleanup, tmp_path, name, gpu.device, device)
     assert torch.zeros(1).device == gpu.device
 
 
@@ -261,11 +291,11 @@ def test_a_loss_that_cannot_be_replayed_runs_plainly(gpu):
     assert weight.tolist() == [-210] * 3
 
 
-def test_the_device_is_touched_only_under_the_one_lock(gpu, cleanup):
+def test_the_device_is_touched_only_under_the_one_lock(stand_in, cleanup):
     algorithm = cleanup.enter_context(build("DQN", device="cuda", lr=[[0, 0.1], [100, 0]]))
     policy, held = algorithm.get_policy(), []
     assert cleanup.enter_context(build("TD3", device="cuda")).get_policy().lock is policy.lock
-    gpu.watcher = lambda: held.append(policy.lock._is_owned())
+    stand_in.watcher = lambda: held.append(policy.lock._is_owned())
     train(algorithm), actions(algorithm), algorithm.evaluate(1), algorithm.fast_path()
     algorithm.set_weights(algorithm.get_weights()), algorithm.configure(lr=0.01)
     policy.snapshot(whole=True), policy.acting_weights(), policy.act_function()
