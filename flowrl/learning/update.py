@@ -44,14 +44,21 @@ _ALL: "weakref.WeakSet[Update]" = weakref.WeakSet()
 
 
 class Update:
-    """A step of `optimizer` down `loss(batch)`, with the gradient clipped to `grad_clip`.
+    """A loss and the optimizer that minimises it. Calling it with a batch takes one gradient step.
 
-    `loss` maps a dict of tensors to one number, or to that and a dict of other outputs: 0-d ones
-    are statistics, the others have a row for each of the batch's. Only the optimizer's parameters
-    get a gradient. With `every=2`, it steps at every second call. The gradient of the parameters in
-    `clip_apart` is clipped by itself, so that however large, it leaves the others' as it is.
+    It runs on the device of the optimizer's parameters, and only those get a gradient.
 
-    With `compile=None` the loss is recorded after a few calls, with True at once, with False never.
+    Args:
+        loss: A function from a dict of tensors to a scalar, or to a scalar and a dict of other
+            outputs. Outputs with no axes are statistics; the others have a row for each of the
+            batch's.
+        optimizer: Any torch optimizer.
+        grad_clip: The largest norm of the gradient. `None` does not clip.
+        every: It steps at only one call in so many, as for TD3's delayed actor.
+        clip_apart: Parameters whose gradient is clipped by itself, so that however large, it
+            leaves that of the others as it is.
+        compile: When the loss is recorded for the fast path: after a few calls with `None`, at
+            once with `True`, and never with `False`.
     """
 
     def __init__(
@@ -105,16 +112,23 @@ class Update:
 
     @property
     def loss(self) -> Callable[[Any], Loss]:
+        """The loss function that it was given."""
         return self.objective.loss
 
     @property
     def optimizer(self) -> Optimizer:
+        """The optimizer that it was given."""
         return self.objective.optimizer
 
     def __call__(self, batch: SampleBatch | Mapping[str, Any]) -> Result:
-        """One step on `batch`. Gives the loss's outputs, with "total_loss" and "grad_norm".
+        """Take one gradient step.
 
-        A call that `every` skips gives the statistics of the last step.
+        Args:
+            batch: The columns that the loss reads, as arrays.
+
+        Returns:
+            The loss's outputs, with `total_loss` and `grad_norm`. A call that `every` skips gives
+            the statistics of the last step.
         """
         return self.step(as_columns(batch))
 
