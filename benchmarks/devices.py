@@ -17,7 +17,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 import flowrl as fl
-from flowrl.fast.recording import program
+from flowrl.fast.recording import graphs
 from flowrl.learning.threads import ThreadLimit
 
 VECTOR, FRAMES = Box(-1, 1, (64,)), Box(0, 255, (4, 84, 84), np.uint8)
@@ -72,7 +72,7 @@ def learning(model: str, way: str) -> Iterator[Callable[[], object]]:
     with contextlib.ExitStack() as stack:
         stack.callback(ThreadLimit(threads).release)
         if not graph:
-            stack.enter_context(mock.patch.object(program, "_can_be_captured", return_value=False))
+            stack.enter_context(mock.patch.object(graphs, "can_be_captured", return_value=False))
         yield lambda: policy.learn_on_batch(batch, EPOCHS, MINIBATCH)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from flowrl.acting.behavior import Behavior
 from flowrl.acting.torch_model import TorchModel, initial_state_of
 from flowrl.data.weights import Forward, Layout
-from flowrl.learning.devices import DeviceParameters, moved, seeded_device
+from flowrl.learning.devices import DeviceParameters, flatten_rnns, moved, seeded_device
 from flowrl.maths.functions import ArrayFunction, Seeded, as_arrays, as_tensor
 from flowrl.runtime.generators import GENERATOR_LOCK
 
@@ -59,6 +59,7 @@ class DeviceModel(TorchModel):
         else:
             self._bound = [torch.tensor(array, device=self.device) for array in self._given]
         super()._point_at_bound()
+        flatten_rnns(self.module)
 
     @contextlib.contextmanager
     def _borrowed(self) -> Iterator[None]:

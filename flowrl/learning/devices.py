@@ -68,6 +68,16 @@ def moved(module: Module, device: torch.device) -> Module:
     return module
 
 
+def flatten_rnns(module: nn.Module) -> None:
+    """Put the weights of torch's recurrent layers in one block again, as cuDNN wants them.
+
+    After a copy they are apart, and it would warn and gather them at every call.
+    """
+    for part in module.modules():
+        if isinstance(part, nn.RNNBase):
+            part.flatten_parameters()
+
+
 def move_attributes(owner: Any, device: torch.device) -> None:
     """Those of `owner` and its class that are modules or tensors, or lists and dicts of such."""
     held = {n: v for space in (*type(owner).__mro__[::-1], owner) for n, v in vars(space).items()}

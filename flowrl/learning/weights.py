@@ -18,7 +18,7 @@ from flowrl.checkpoint.kinds import kind_of
 from flowrl.data.weights import Layout, Weights, as_views
 from flowrl.errors import ConfigError, DataError, FlowWarning, did_you_mean
 from flowrl.flow.references import is_builtin
-from flowrl.learning.devices import DeviceParameters
+from flowrl.learning.devices import DeviceParameters, flatten_rnns
 from flowrl.learning.held import Survey, holder_of, is_stock, load_others
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -112,9 +112,11 @@ class ModuleWeights:
             self._blend = self._arrays, source._arrays, quick
         if tau != 1 and self._blend[2]:
             self._blend[2](tau)
-        else:
-            for own, theirs in zip(self._floats.values(), source._floats.values(), strict=True):
-                own.copy_(theirs) if tau == 1 else own.lerp_(theirs, tau)
+        elif own := list(self._floats.values()):
+            theirs = list(source._floats.values())
+            torch._foreach_copy_(own, theirs) if tau == 1 else torch._foreach_lerp_(
+                own, theirs, tau
+            )
         if source._holders or source._odd:
             load_others(self.module, source._others(), tau)
 
@@ -194,12 +196,14 @@ def copy_of(module: Module) -> Module:
     held = (entry.value for entry in take_inventory(module, kind_of).values())
     derived = {id(v): v.detach().clone() for v in held if isinstance(v, Tensor) and not v.is_leaf}
     try:
-        return copy.deepcopy(module, derived)
+        copied = copy.deepcopy(module, derived)
     except (TypeError, RuntimeError) as error:
         raise ConfigError(
             f"make_model() gave a {type(module).__name__} that cannot be copied, as it must be for "
             f"acting: {error}. It should hold neither its policy, nor a lock or an open file."
         ) from error
+    flatten_rnns(copied)
+    return copied
 
 
 def frozen_copy(module: Module, parts: Sequence[str] | None = None) -> Module:

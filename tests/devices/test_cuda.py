@@ -12,7 +12,7 @@ import torch
 from torch import distributions, nn
 
 import flowrl as fl
-from flowrl.fast.recording.program import _captured
+from flowrl.fast.recording.graphs import captured
 from flowrl.losses.transfer import Transfer
 
 pytestmark = [
@@ -147,7 +147,7 @@ def test_a_failed_capture_leaves_cuda_as_it_was(cuda, launches):
     wanted = torch.rand(3, device="cuda")
     torch.cuda.manual_seed(3)
     with pytest.warns(fl.FlowWarning, match="could not capture"):
-        assert _captured(steps, cuda.device) is steps
+        assert captured(steps, cuda.device) is steps
     assert torch.cuda.current_stream() == stream and total.item() == 0
     assert torch.rand(3, device="cuda").equal(wanted)
     assert_same_steps(earlier, plain)

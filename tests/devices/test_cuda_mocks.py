@@ -8,30 +8,33 @@ import pytest
 import torch
 
 import flowrl as fl
-from flowrl.fast.recording.program import _captured
+from flowrl.fast.recording import graphs
 from flowrl.learning import collective
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
-def test_a_failed_capture_leaves_the_capture_stream(monkeypatch, failure):
-    streams, steps = ["own"], [mock.Mock(side_effect=failure)]
+def test_a_failed_capture_is_ended(monkeypatch, failure):
+    events, steps, device = [], [mock.Mock(side_effect=failure)], torch.device("cpu", 0)
 
     @contextlib.contextmanager
-    def graph(*args, **options):
-        streams.append("capture")
+    def graph(*args):
+        events.append("capture")
         yield  # After a failure it stays on that stream, as torch's does.
+        events.append("ended")
 
-    cuda = mock.MagicMock(graph=graph, set_stream=streams.append)
-    cuda.current_stream.return_value = "own"
+    cuda = mock.MagicMock(graph=graph, set_stream=events.append)
+    cuda.current_stream.return_value = "own stream"
     cuda.device.return_value = contextlib.nullcontext()
     monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(graphs, "_C", allocator := mock.Mock())
     if failure is RuntimeError:
         with pytest.warns(fl.FlowWarning, match="could not capture"):
-            assert _captured(steps, "cuda") is steps
+            assert graphs.captured(steps, device) is steps
     else:
         with pytest.raises(failure):
-            _captured(steps, "cuda")
-    assert streams == ["own", "capture", "own"]
+            graphs.captured(steps, device)
+    assert events == ["capture", "own stream", "capture", "ended"]
+    allocator._cuda_endAllocateToPool.assert_called_once_with(0, cuda.graph_pool_handle())
 
 
 @pytest.fixture

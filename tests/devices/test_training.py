@@ -193,14 +193,15 @@ def test_a_run_on_a_gpu_repeats_and_resumes_exactly(cleanup, tmp_path, name):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("name", [name for name in RUNS if not name.startswith("own")])
+@pytest.mark.parametrize("name", [name for name in RUNS if not name.startswith(("own", "A3C"))])
 def test_every_built_in_loss_becomes_a_graph(cleanup, tmp_path, launches, name):
+    """But for that of A3C, whose gradients come from its workers."""
     algorithm = cleanup.enter_context(build(name, tmp_path, device="cuda", compile=True))
     for _ in range(4):
         train(algorithm)
     updates = algorithm.get_policy().updates
     assert [update.obstacle() for update in updates.values()] == [None] * len(updates)
-    assert len(set(launches)) >= len(updates) or name == "A3C"  # Its workers compute gradients.
+    assert len(set(launches)) >= len(updates)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -276,6 +277,38 @@ def test_an_update_of_ones_own_learns_and_resumes_as_on_the_cpu(gpu, compile):
     there.load_state_dict(here.state_dict())
     for _ in range(2):
         np.testing.assert_allclose(*[u(transitions())["errors"] for u in (here, there)], atol=1e-5)
+
+
+def test_a_change_of_cudas_settings_is_recorded_anew(gpu):
+    weight = torch.zeros(3, device=gpu.device, requires_grad=True)
+    update = fl.Update(
+        lambda b: (weight * b["x"]).sum(), torch.optim.SGD([weight], 1), compile=True
+    )
+    proofs = []
+    for deterministic in (False, False, True):
+        with torch.backends.cudnn.flags(enabled=True, deterministic=deterministic):
+            update({"x": np.ones((1, 3), np.float32)})
+        proofs += update.local.gradients.proofs.values()
+    assert proofs[0] is proofs[1] is not proofs[2]
+
+
+def test_recurrent_layers_are_flattened_wherever_their_weights_are_copied(gpu, cleanup):
+    class Layer(nn.GRU):
+        def flatten_parameters(self):
+            super().flatten_parameters()
+            self.weight_hh_l0.flattened_at = self.weight_hh_l0.data_ptr()
+
+    def make():
+        model = nn.Sequential(nn.Linear(4, 2))
+        model[0].unused = Layer(1, 1).requires_grad_(False)
+        return model
+
+    policy = own.with_model(fl.DQNPolicy, make)
+    dqn = cleanup.enter_context(fl.DQN(POLE, device="cuda", policy=policy, **QUICK))
+    dqn.workers.local_worker().sample()
+    for model in (dqn.get_policy().target_model, dqn.workers.behaviors[ID].model.module):
+        weight = model[0].unused.weight_hh_l0
+        assert weight.device == gpu.device and weight.flattened_at == weight.data_ptr()
 
 
 def test_a_loss_that_cannot_be_replayed_runs_plainly(gpu):

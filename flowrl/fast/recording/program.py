@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowrl.errors import FlowWarning
+from flowrl.fast.recording import graphs
 from flowrl.fast.recording.kernels import Operation, Step, steps_for
 from flowrl.fast.recording.native_rules import MAY_OVERWRITE_AN_INPUT
 from flowrl.fast.recording.trace import Op, Trace, View, flatten, replace
@@ -58,8 +57,8 @@ class Program:
         if not slots or slots[0].is_cpu:
             self.input_arrays = [(name, tensor.numpy()) for name, tensor in self._inputs.items()]
             self.readers = [(name, _reader(value)) for name, value in self.results.items()]
-        elif _can_be_captured(trace):
-            self.steps = _captured(self.steps, slots[0].device)
+        elif graphs.can_be_captured(trace):
+            self.steps = graphs.captured(self.steps, slots[0].device)
         self.run_whole: Step = self.steps[0] if len(self.steps) == 1 else self.run
         """As `run`, but if it raises, it did nothing."""
         if self._undo.is_needed:
@@ -256,34 +255,3 @@ def operations_in_place(ops: list[Op], storages: Sequence[torch.UntypedStorage])
 def _tensor_at(storage: torch.UntypedStorage, offset: int, view: View) -> Tensor:
     empty = torch.empty(0, dtype=view.dtype, device=storage.device)
     return empty.set_(storage, offset, view.shape, view.stride)
-
-
-def _can_be_captured(trace: Trace) -> bool:
-    """A CUDA graph can neither wait for a value, nor see one change on the CPU."""
-    on_gpu = all(device.type == "cuda" for _, device in trace.buffers)
-    return on_gpu and not any(op.reads_a_value or not op.writes for op in trace.ops)
-
-
-def _captured(steps: list[Step], device: torch.device) -> list[Step]:
-    """The steps as one launch of a CUDA graph, or as they are if CUDA refuses."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream(device)
-    try:
-        with (
-            torch.cuda.device(device),
-            torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"),
-        ):
-            for step in steps:
-                step()
-    except RuntimeError as error:
-        message = f"CUDA could not capture an update as a graph, which is slower: {error}"
-        warnings.warn(message, FlowWarning, stacklevel=2)
-        return steps
-    finally:
-        # When ending the capture fails too, torch does not leave the capture's stream.
-        torch.cuda.set_stream(stream)
-    # The graph holds only addresses; the steps own the memory.
-    return [functools.partial(_replay, graph, steps)]
-
-
-def _replay(graph: torch.cuda.CUDAGraph, _owners: list[Step]) -> None:
-    graph.replay()

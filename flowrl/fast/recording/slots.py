@@ -28,6 +28,8 @@ class Slots:
         guard.entry(vars(self._objective), "loss", "the loss")
         guard.entry(vars(self), "tensors", "a parameter or its `grad`")
         guard.probe(torch_state, torch_state.settings, "torch's default dtype or device")
+        if not self.tensors[0].is_cpu:
+            guard.probe(torch.cuda, torch_state.cuda_settings, "a setting of `torch.backends`")
         return guard
 
     def _footing(self) -> Guard:

@@ -21,6 +21,18 @@ def settings() -> tuple[Any, ...]:
     )
 
 
+def cuda_settings() -> tuple[Any, ...]:
+    """Those that choose the kernels of a CUDA graph, once and for all."""
+    cudnn: Any = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    if hasattr(cudnn, "conv"):  # From torch 2.9 on, reading `allow_tf32` may raise.
+        precisions = [each.fp32_precision for each in (matmul, cudnn.conv, cudnn.rnn)]
+    else:
+        precisions = [matmul.allow_tf32, cudnn.allow_tf32]
+    is_deterministic = cudnn.deterministic, torch.are_deterministic_algorithms_enabled()
+    return *precisions, *is_deterministic, cudnn.enabled, cudnn.benchmark
+
+
 def unusual(own_modes: int = 0) -> str | None:
     """What is in force, if anything, under which no recorded operation stands for a real one."""
     if _C._is_any_autocast_enabled():
