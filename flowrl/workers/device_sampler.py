@@ -41,6 +41,9 @@ class DeviceSampler(SingleAgentSampler):
     """Plays a fragment on the device, and then counts its episodes on the host, as its base does.
 
     Between fragments all its state is on the host. What does not fit, it leaves to its base.
+    The noise for exploring is drawn ahead on the host, and is that of a run on the CPU. A fragment
+    takes a fixed number of transfers, but steps spent on next-step resets are made up for in
+    further rounds, whose number grows with the logarithm of its length.
     """
 
     envs: Any
