@@ -8,30 +8,33 @@ import pytest
 import torch
 
 import flowrl as fl
-from flowrl.fast.recording.program import _captured
+from flowrl.fast.recording import graphs
 from flowrl.learning import collective
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
-def test_a_failed_capture_leaves_the_capture_stream(monkeypatch, failure):
-    streams, steps = ["own"], [mock.Mock(side_effect=failure)]
+def test_a_failed_capture_is_ended(monkeypatch, failure):
+    events, steps, device = [], [mock.Mock(side_effect=failure)], torch.device("cpu", 0)
 
     @contextlib.contextmanager
-    def graph(*args, **options):
-        streams.append("capture")
+    def graph(*args):
+        events.append("capture")
         yield  # After a failure it stays on that stream, as torch's does.
+        events.append("ended")
 
-    cuda = mock.MagicMock(graph=graph, set_stream=streams.append)
-    cuda.current_stream.return_value = "own"
+    cuda = mock.MagicMock(graph=graph, set_stream=events.append)
+    cuda.current_stream.return_value = "own stream"
     cuda.device.return_value = contextlib.nullcontext()
     monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(graphs, "_C", allocator := mock.Mock())
     if failure is RuntimeError:
         with pytest.warns(fl.FlowWarning, match="could not capture"):
-            assert _captured(steps, "cuda") is steps
+            assert graphs.captured(steps, device) is steps
     else:
         with pytest.raises(failure):
-            _captured(steps, "cuda")
-    assert streams == ["own", "capture", "own"]
+            graphs.captured(steps, device)
+    assert events == ["capture", "own stream", "capture", "ended"]
+    allocator._cuda_endAllocateToPool.assert_called_once_with(0, cuda.graph_pool_handle())
 
 
 @pytest.fixture
@@ -42,21 +45,21 @@ def nccl(monkeypatch):
     return nccl
 
 
-def test_nccl_is_not_started_without_every_learner(gpu, nccl, tmp_path):
+def test_nccl_is_not_started_without_every_learner(stand_in, nccl, tmp_path):
     with pytest.raises(RuntimeError, match="imeout"):
-        collective.Collective(str(tmp_path / "store"), 0, 2, gpu.device)
+        collective.Collective(str(tmp_path / "store"), 0, 2, stand_in.device)
     nccl.assert_not_called()
 
 
-def test_nccl_is_ended_if_it_does_not_connect(gpu, nccl, tmp_path):
+def test_nccl_is_ended_if_it_does_not_connect(stand_in, nccl, tmp_path):
     nccl.return_value.allreduce.return_value.is_completed.return_value = False
     with pytest.raises(fl.WorkerError, match="did not connect"):
-        collective.Collective(str(tmp_path / "store"), 0, 1, gpu.device)
+        collective.Collective(str(tmp_path / "store"), 0, 1, stand_in.device)
     nccl.return_value.abort.assert_called_once()
 
 
-def test_nccl_waits_for_a_slow_learner_but_not_for_a_dead_one(gpu, nccl, tmp_path):
-    group = collective.Collective(str(tmp_path / "store"), 0, 1, gpu.device)
+def test_nccl_waits_for_a_slow_learner_but_not_for_a_dead_one(stand_in, nccl, tmp_path):
+    group = collective.Collective(str(tmp_path / "store"), 0, 1, stand_in.device)
     assert nccl.Options.return_value._timeout.days >= 365
     work = nccl.return_value.broadcast.return_value
     work.is_completed.return_value = False
