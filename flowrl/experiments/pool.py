@@ -4,7 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from flowrl.errors import FlowError, FlowWarning, WorkerError, require_count
 from flowrl.experiments.jobs import ERROR_FILE, Host, Job
@@ -52,9 +52,9 @@ class Pool:
         self._cores = own_workers + threads * config.num_learners
         gpus = config.num_learners if config.device.startswith("cuda") else 0
         resources = {"CPU": self._cores, "GPU": gpus} if backend == "ray" else None
-        self._backend: Any = get_backend(backend, resources=resources)
+        self._backend = get_backend(backend, resources=resources)
         if backend == "ray":
-            room = self._backend.free_places()
+            room = cast(Any, self._backend).free_places()
         else:
             room = 1 if backend == "inline" else usable_cores() // self._cores
         self.size = max(room, 1) if parallel is None else require_count("parallel", parallel)

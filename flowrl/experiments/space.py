@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from flowrl.descriptions import settings_of
-from flowrl.errors import ConfigError, did_you_mean
+from flowrl.errors import ConfigError, FlowWarning, did_you_mean
 from flowrl.settings import Settings, as_data, overlay_path, unknown_setting
 
 _RANGE_KEYS = ("low", "high", "log")
@@ -155,11 +155,11 @@ def _require_valid(path: str, value: Any, config: type[Settings], base: Mapping[
 
 
 def problem_with(config: type[Settings], settings: Mapping[str, Any]) -> str:
-    """Empty if `config` takes those of `settings` that it knows."""
+    """Empty if `config` takes those of `settings` that it knows, and all have an effect."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="error", category=FlowWarning):
             config(**{key: value for key, value in settings.items() if key in config.names()})
-    except ConfigError as error:
+    except (ConfigError, FlowWarning) as error:
         return str(error)
     return ""
 

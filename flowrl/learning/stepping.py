@@ -35,8 +35,8 @@ class PlainStep:
     def clip(self, scales: list[float]) -> None:
         self._objective.attach_gradients()
         for part, scale in zip(self._parts(), scales, strict=True):
-            if part and scale != 1:
-                torch._foreach_mul_(part, scale)
+            for gradient in part if scale != 1 else ():
+                gradient.mul_(scale)
 
     def _parts(self) -> tuple[list[Tensor], list[Tensor]]:
         objective = self._objective

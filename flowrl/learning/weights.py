@@ -112,11 +112,9 @@ class ModuleWeights:
             self._blend = self._arrays, source._arrays, quick
         if tau != 1 and self._blend[2]:
             self._blend[2](tau)
-        elif own := list(self._floats.values()):
-            theirs = list(source._floats.values())
-            torch._foreach_copy_(own, theirs) if tau == 1 else torch._foreach_lerp_(
-                own, theirs, tau
-            )
+        else:
+            for own, theirs in zip(self._floats.values(), source._floats.values(), strict=True):
+                own.copy_(theirs) if tau == 1 else own.lerp_(theirs, tau)
         if source._holders or source._odd:
             load_others(self.module, source._others(), tau)
 
