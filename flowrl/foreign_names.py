@@ -229,6 +229,12 @@ _HELPERS = {
     "QRDQN": "DQN, which is distributional (C51) with num_atoms",
 }
 
+_ARGUMENTS = {
+    **dict.fromkeys(["total_timesteps", "n_timesteps", "num_timesteps"], "'timesteps_total'"),
+    "n_eval_episodes": "num_episodes, or the setting evaluation_duration",
+    "deterministic": "explore, its opposite",
+}
+
 # Methods and attributes of their algorithms, worker sets and workers, and what to use here.
 _ATTRIBUTES = {
     "trainable_policies": "policies_to_train",
@@ -296,6 +302,13 @@ def counterpart(name: str, known: Collection[str]) -> Counterpart | None:
     """Which of the paths in `known` stands for Stable-Baselines3's `name`."""
     candidates = STABLE_BASELINES.get(name, [])
     return next((c for c in candidates if c.path in known and c.beside in known), None)
+
+
+def argument_hint(name: str) -> str:
+    """A sentence for an argument of Stable-Baselines3's `learn` or `evaluate_policy`."""
+    return (
+        f" In place of Stable-Baselines3's, use {_ARGUMENTS[name]}." if name in _ARGUMENTS else ""
+    )
 
 
 def helper_hint(name: str) -> str:

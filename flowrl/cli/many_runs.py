@@ -79,6 +79,7 @@ def _train(
     with _under_way(arguments, out, code):
         train_seeds(algorithm, env, out=out, make_loggers=loggers, **plan, **_places(arguments))
     print(f"Done. To sum them up: {command_line('compare', out, [])}")
+    print(f"To score the best: {command_line('evaluate', out, ['--best', *code])}")
 
 
 def tune(arguments: Namespace) -> None:

@@ -62,6 +62,8 @@ def task_of(arguments: Namespace, command: str) -> Task:
             "--config file."
         )
     stop = parse_stop(arguments.stop) or experiment.stop
+    if experiment.zoo_entries:  # Its schedules end at n_timesteps, so the run must too.
+        stop = experiment.stop | stop
     settings = choices.settings_of(arguments, experiment)
     return Task(experiment, name, env, settings, stop, choices.uses_preset(arguments, experiment))
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from flowrl.errors import ConfigError, DataError
+from flowrl.foreign_names import AttributeHints
 
 
-class Player:
+class Player(AttributeHints):
     """Acts with a policy's newest weights, and a random generator that training never sees."""
 
     def __init__(self, policy: Any, seed: int | None = None) -> None:

@@ -15,6 +15,7 @@ from flowrl.reporting.text import setting_text
 Groups = dict[str, list[StoredRun]]
 
 _NAMED_DIFFERENCES = 3
+_ADDED_DEFAULTS = {"optimizer": "adam", "model/sde_sample_freq": 8}
 
 
 def grouped(source: Any, *, labels_lone_runs: bool) -> Groups:
@@ -49,8 +50,16 @@ def all_runs(groups: Groups) -> list[StoredRun]:
 
 
 def setup_key(run: StoredRun) -> str:
-    """Equal for equal settings. One that is None is as one that an older release did not have."""
-    return json.dumps(sorted(item for item in run.setup.items() if item[1] is not None))
+    """Equal for equal settings."""
+    values = ((name, _value_of(run.setup, name)) for name in run.setup)
+    return json.dumps(sorted(item for item in values if item[1] is not None))
+
+
+def _value_of(setup: Mapping[str, Any], name: str) -> Any:
+    """None for a setting that is off, as is one that an older release did not have."""
+    value = setup.get(name)
+    is_off = value is False or value == [] or value == _ADDED_DEFAULTS.get(name)
+    return None if is_off and "_config/" not in name else value
 
 
 def differing_settings(groups: Groups) -> dict[str, dict[str, list[Any]]]:
@@ -62,7 +71,7 @@ def differing_settings(groups: Groups) -> dict[str, dict[str, list[Any]]]:
     for name in dict.fromkeys(name for setup in setups for name in setup):
         owners = [setup["algorithm"] for setup in setups if name in setup]
         rivals = [s for s in setups if s["algorithm"] in owners or is_of_the_env(name)]
-        if len(_distinct(setup.get(name) for setup in rivals)) > 1:
+        if len(_distinct(_value_of(setup, name) for setup in rivals)) > 1:
             found[name.replace("/", ".")] = {
                 label: _distinct(run.setup[name] for run in runs if name in run.setup)
                 for label, runs in groups.items()
@@ -154,7 +163,7 @@ def _by_settings(setup: dict[str, Any], setups: list[dict[str, Any]], own_name: 
     differences = [
         f"{name.replace('/', '.')}={setting_text(value)}"
         for name, value in setup.items()
-        if any(other.get(name) != value for other in rivals)
+        if any(_value_of(other, name) != _value_of(setup, name) for other in rivals)
     ]
     if len(differences) > _NAMED_DIFFERENCES:
         differences = [own_name]

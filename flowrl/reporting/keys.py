@@ -28,6 +28,15 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) or getattr(value, "shape", None) == ()
 
 
+def has_no_success(result: Any, key: str) -> bool:
+    """Whether `key` is a success rate that is absent although episodes have ended, as when an env
+    gives `is_success` only if it is true.
+    """
+    if not key.endswith("success_rate") or look_up(result, key) is not ABSENT:
+        return False
+    return number_at(result, key.removesuffix("success_rate") + "episode_len_mean") > 0
+
+
 def number_at(result: Any, key: str) -> float:
     """NaN if there is none."""
     value = look_up(result, key)

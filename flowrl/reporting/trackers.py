@@ -1,5 +1,7 @@
 """Loggers for the experiment trackers Weights & Biases and MLflow."""
 
+import contextlib
+import fcntl
 import os
 import re
 import sys
@@ -29,7 +31,7 @@ class _TrackerLogger(Operator, ABC):
     applied_with = "for_each"
     driver_only = True
 
-    _is_open = False
+    _is_open = _has_failed = False
     _own_id: str | None = None  # Of the tracker's run that it started last.
     _results = 0
     _earlier_error: BaseException | None = None  # One that was being handled at the start.
@@ -57,7 +59,13 @@ class _TrackerLogger(Operator, ABC):
             self._start({})
         self._results += 1
         numbers = _with_safe_names(finite_numbers(result))
-        self._write(numbers, int(result.get(_STEPS) or self._results))
+        try:
+            self._write(numbers, int(result.get(_STEPS) or self._results))
+        except Exception as error:  # An outage of the tracker must not cost the training.
+            if not self._has_failed:
+                self._has_failed = True
+                message = f"{type(self).__name__} lost a result, and may lose more: {error!r:.300}"
+                warnings.warn(message, FlowWarning, stacklevel=2)
         return result
 
     def end_run(self) -> None:
@@ -206,8 +214,11 @@ class MLflowLogger(_TrackerLogger):
                 )
                 self._client = mlflow.MlflowClient()
             else:
-                self._client = client = mlflow.MlflowClient(self.tracking_uri)
-                run = self._own_run(tags.get(_FOLDER_TAG), name)
+                with open(mlflow.__file__, "rb") as any_shared_file:
+                    # Parallel runs would each create the tables of a new store.
+                    fcntl.flock(any_shared_file, fcntl.LOCK_EX)
+                    self._client = client = mlflow.MlflowClient(self.tracking_uri)
+                    run = self._own_run(tags.get(_FOLDER_TAG), name)
                 self._own_id = run.info.run_id
                 # A plan that is never closed would leave it running for good.
                 self._ending = weakref.finalize(self, client.set_terminated, self._own_id)
@@ -266,7 +277,8 @@ class MLflowLogger(_TrackerLogger):
     def _finish(self, status: Status) -> None:
         client, ending, self._client, self._ending = self._client, self._ending, None, None
         if ending and ending.detach():
-            client.set_terminated(self._own_id, status)
+            with contextlib.suppress(*[Exception] if self._has_failed else []):
+                client.set_terminated(self._own_id, status)
 
 
 def _with_safe_names(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Camera(Callbacks):
         self._film = film_for(path)
         self._num_episodes, self._num_filmed = num_episodes, num_filmed
         self._ended = 0
+        self._shape: tuple[int, ...] | None = None
         self._is_rolling = False
         self._held: tuple[np.ndarray, float] | None = None
 
@@ -62,7 +63,13 @@ class Camera(Callbacks):
     def _write_held(self) -> None:
         """A frame waits one step: a vector env's last one may show its next episode already."""
         if self._held is not None:
-            self._film.path.parent.mkdir(parents=True, exist_ok=True)
+            shape = self._held[0].shape
+            if self._shape is None:
+                self._shape = shape
+                self._film.path.parent.mkdir(parents=True, exist_ok=True)
+                self._film.path.open("ab").close()  # ffmpeg would fail without a word.
+            if shape != self._shape:
+                raise ConfigError(f"The frames of render() changed from {self._shape} to {shape}.")
             self._film.write(*self._held)
 
     def __enter__(self) -> Self:
@@ -94,6 +101,14 @@ def _frame_of(env: Any, episode: Episode) -> tuple[np.ndarray, float]:
             "To be recorded, the env must take render_mode='rgb_array' and then return an image "
             f"from render(). It returned {frame!r:.80}."
         )
+    frame = np.asarray(frame)
+    is_scaled = frame.dtype.kind == "f" and 0 < frame.max() <= 1
+    if frame.shape[2] not in (1, 3, 4) or is_scaled:
+        raise ConfigError(
+            "A frame from render() must be [height, width, channels] with values from 0 to 255, "
+            f"not {frame.dtype} of shape {frame.shape} with values up to {frame.max():g}."
+        )
+    frame = frame.repeat(3, 2) if frame.shape[2] == 1 else frame
     fps = getattr(env, "metadata", {}).get("render_fps") or _DEFAULT_FPS
     return np.array(frame, np.uint8)[..., :3], fps
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from flowrl.errors import ConfigError
-from flowrl.reporting.keys import EVALUATION_RETURN, TRAINING_RETURN, number_at
+from flowrl.reporting.keys import EVALUATION_RETURN, TRAINING_RETURN, has_no_success, number_at
 
 Mode = Literal["max", "min"]
 
@@ -38,7 +38,7 @@ class Metric:
 
     def value(self, result: Mapping[str, Any]) -> float:
         """NaN if `result` has none."""
-        return number_at(result, self.key)
+        return 0.0 if has_no_success(result, self.key) else number_at(result, self.key)
 
     def merit(self, value: float | None) -> float:
         """Higher is better, and a value that is missing or not finite is the worst."""

@@ -59,7 +59,7 @@ class Run:
         self._best_saved = -math.inf
         self._logged = algorithm.last_result
         self._saved_at = time.monotonic()
-        self._is_saved = False
+        self._is_saved = self._told_of_schedule = False
         self._occasional = {"evaluation": evaluation_result([])} if self.evaluates() else {}
         if self._has_standard_results():
             self._check_keys(CollectMetrics(algorithm.workers).figures())
@@ -141,6 +141,7 @@ class Run:
 
     def step(self) -> None:
         self._is_saved = False
+        self._warn_of_spent_schedule()
         result = self.next_result()
         self._log()
         self._check_keys(result)
@@ -148,6 +149,20 @@ class Run:
         is_best = self._saves_each_best and self.metric.merit_of(result) > self._best_saved
         if is_best or self._is_time_to_save():
             self.save()
+
+    def _warn_of_spent_schedule(self) -> None:
+        schedule = self.algorithm.config.get("lr_schedule")
+        end = schedule[-1][0] if schedule and not schedule[-1][1] else math.inf
+        if (
+            self.algorithm.last_result.get("timesteps_total", 0) >= end
+            and not self._told_of_schedule
+        ):
+            self._told_of_schedule = True
+            message = (
+                f"lr_schedule reached 0 at {end:,.0f} steps, so further training learns "
+                "nothing. Give another lr or lr_schedule."
+            )
+            warnings.warn(message, FlowWarning, stacklevel=5)
 
     def next_result(self) -> Result:
         return self.algorithm.train()
@@ -197,7 +212,7 @@ class Run:
             **identity_of(self.algorithm),
             "config": as_data(self.algorithm.config),
             "id": self.algorithm.run_id if self.folder else None,
-            "name": self.folder.path.name if self.folder else None,
+            "name": self.folder.name if self.folder else None,
             "last_result": self.algorithm.last_result,
         }
 

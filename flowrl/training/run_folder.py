@@ -37,6 +37,12 @@ class RunFolder:
 
     # Reading
 
+    @property
+    def name(self) -> str:
+        """For a seed, with that of the folder which holds them all."""
+        parent = self.path.parent
+        return f"{parent.name}/{self.path.name}" if holds_many_runs(parent) else self.path.name
+
     def exists(self) -> bool:
         return os.path.isfile(self.path / _OPTIONS)
 

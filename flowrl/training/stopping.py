@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from flowrl.errors import ConfigError, FlowWarning, did_you_mean
+from flowrl.foreign_names import argument_hint
 from flowrl.ops.results import Result
 from flowrl.reporting.keys import ABSENT, is_number, look_up, number_at
 from flowrl.reporting.loggers import flatten
@@ -77,7 +78,8 @@ class KeyCheck:
             return
         names = [*flatten(result), "success_rate"]
         elsewhere = [known for known in names if known.endswith(f"/{name}")]
-        hint = did_you_mean(key, names) or (f" Did you mean {elsewhere[0]!r}?" if elsewhere else "")
+        hint = argument_hint(key) or did_you_mean(key, names)
+        hint = hint or (f" Did you mean {elsewhere[0]!r}?" if elsewhere else "")
         siblings = look_up(result, "/".join(parents))
         is_settled = siblings is not ABSENT and siblings and not _GROWING.intersection(parents)
         if root not in result or is_settled:

@@ -11,6 +11,7 @@ from flowrl.envs.layers import all_layers_of
 from flowrl.envs.maker import EnvMaker
 from flowrl.envs.normalizers import pooled, write_statistics
 from flowrl.errors import ConfigError, FlowWarning, did_you_mean, require_count
+from flowrl.foreign_names import argument_hint
 from flowrl.runtime.seeds import EVALUATION_STREAM, derived_seed
 from flowrl.settings import overlay
 from flowrl.workers.callbacks import Callbacks
@@ -43,7 +44,7 @@ def check_overrides(workers: "WorkerSet", overrides: Mapping[str, Any]) -> None:
     for name in overrides.keys() - known:
         raise ConfigError(
             f"evaluation_config cannot override {name!r}, only {sorted(set(known))}."
-            + did_you_mean(name, known)
+            + (argument_hint(name) or did_you_mean(name, known))
         )
     step_limit(overrides)
     _spec_for(workers, overrides)

@@ -127,3 +127,20 @@ def test_a_metric_that_never_comes_is_a_warning():
 def test_a_folder_that_is_no_run_has_no_best():
     with pytest.raises(fl.ConfigError, match="is not one"):
         fl.best_checkpoint(".")
+
+
+def test_a_success_rate_that_is_gone_counts_as_0():
+    class OnlyOnce(fl.Callbacks):
+        def on_train_result(self, *, result, **others):
+            result.update({"success_rate": 1.0} if result["training_iteration"] == 1 else {})
+
+    with fl.PPO(ScriptedEnv, callbacks=OnlyOnce, **TINY) as algo:
+        assert run(algo, 8, metric="success_rate", patience=2) == 3
+
+
+def test_training_on_after_the_schedule_has_reached_0_is_a_warning(recwarn):
+    with fl.PPO(ScriptedEnv, lr=[[0, 1e-3], [12, 0]], **TINY) as algo:
+        run(algo, 2)
+        assert not recwarn
+        with pytest.warns(fl.FlowWarning, match="reached 0 at 12 steps"):
+            run(algo, 3)

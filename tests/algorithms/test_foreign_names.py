@@ -104,3 +104,13 @@ def test_methods_of_other_libraries():
         ]:
             with pytest.raises(AttributeError, match=re.escape(hint)):
                 getattr(owner, name)
+
+
+def test_arguments_of_stable_baselines():
+    with fl.PPO("CartPole-v1", model={"fcnet_hiddens": [4]}) as algo:
+        with pytest.raises(fl.ConfigError, match="use 'timesteps_total'"):
+            algo.run({"total_timesteps": 1})
+        with pytest.raises(fl.ConfigError, match="use num_episodes"):
+            algo.evaluate(n_eval_episodes=1)
+        with pytest.raises(AttributeError, match="Use compute_action"):
+            algo.player().predict([0] * 4)

@@ -171,7 +171,7 @@ def test_the_pace_of_updates(name, entry, steps, updates, target_updates):
 def test_wrappers_arguments_and_stacked_frames():
     wrappers = [{"gymnasium.wrappers.TimeLimit": {"max_episode_steps": 2}}]
     write("ppo", "own:Corridor", env_kwargs={"wage": 3}, env_wrapper=wrappers, frame_stack=3)
-    experiment, settings = read("ppo --set n_steps=4")
+    experiment, settings = read("ppo own:Corridor --set n_steps=4")
     with fl.PPO(experiment.env, **settings) as algo:
         batch = algo.workers.local_worker().sample()
     assert batch["new_obs"].reshape(4, 3).tolist() == [[0, 0, 1], [0, 1, 2]] * 2
@@ -253,3 +253,14 @@ def test_the_example_trains_with_no_preset_until_n_timesteps(flowrl, results):
     flags = "--set n_timesteps=1024 n_epochs=1 compile=false --out run"
     assert "preset" not in flowrl(f"train ppo CartPole-v1 --config '{EXAMPLE}' {flags}").out
     assert [result["timesteps_total"] for result in results("run")] == [512, 1024]
+
+
+def test_a_file_cannot_choose_code_as_its_env(flowrl):
+    write("ppo", "pathlib:Path.touch", env_kwargs={"self": "touched"})
+    assert "Name an env" in flowrl("train ppo --config zoo.yml", 2).err
+
+
+def test_another_stop_leaves_n_timesteps_in_force(flowrl, results):
+    write("ppo", n_timesteps=64, n_steps=32, batch_size=32, n_epochs=1, learning_rate="lin_1e-3")
+    flowrl("train ppo --config zoo.yml --stop episode_reward_mean=400 --out run")
+    assert results("run")[-1]["timesteps_total"] == 64

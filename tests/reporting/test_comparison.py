@@ -218,12 +218,33 @@ def test_evaluation_is_the_metric_if_every_run_has_it():
 
 
 @pytest.mark.parametrize("goal", [1000, None])
-def test_overshooting_one_budget_cuts_nothing(goal):
+def test_overshooting_one_budget_by_little_cuts_nothing(goal):
     write("small", [(512, 1), (1024, 2)], goal=goal, batch=512)
-    write("large", [(600, 3), (1200, 4)], goal=goal, batch=600)
+    write("large", [(530, 3), (1060, 4)], goal=goal, batch=530)
     comparison = fl.compare(["small", "large"])
     assert scores(comparison) == {"large": (4,), "small": (2,)}
     assert not any("budget" in text for text in comparison.notes)
+
+
+def test_a_large_batch_gains_nothing_by_overrunning_the_budget():
+    write("small", [(500, 5), (1000, 10)], goal=1000, batch=500)
+    write("large", [(600, 6), (1200, 12)], goal=1000, batch=600)
+    comparison = fl.compare(["small", "large"])
+    assert scores(comparison) == {"large": (10,), "small": (10,)}
+    assert "large" in note(comparison, "Scored between two results")
+
+
+def test_a_run_that_never_succeeded_has_a_success_rate_of_0():
+    row = {"timesteps_total": 1, "episode_len_mean": 5}
+    runs = {"a": [[row | {"success_rate": 1}], [row], [row]]}
+    assert scores(fl.compare(runs, metric="success_rate")) == {"a": (1, 0, 0)}
+
+
+def test_a_setting_that_an_earlier_release_lacked_splits_no_group():
+    write("runs/old", [(1, 1)], seed=0)
+    write("runs/new", [(1, 2)], seed=1, env_wrappers=[], env_state=False, optimizer="adam")
+    comparison = fl.compare("runs")
+    assert (scores(comparison), comparison.settings) == ({"runs": (2, 1)}, {})
 
 
 @pytest.mark.parametrize("points", [[(1024, 3), (1536, 8), (2048, 9)], [(900, 3), (2048, 9)]])

@@ -187,3 +187,25 @@ def test_a_missing_extra_is_named(monkeypatch, package, kind):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(fl.ConfigError, match=f"pip install {package}"):
         getattr(fl, kind)()
+
+
+def test_a_tracker_that_fails_does_not_end_the_training(mlflow):
+    logger = fl.MLflowLogger("e")
+
+    def delete_its_run(result):
+        mlflow.MlflowClient().delete_run(logger._own_id)
+
+    with fl.PPO("CartPole-v1", **TINY) as algo, pytest.warns(fl.FlowWarning, match="lost a result"):
+        result = algo.run({"training_iteration": 2}, loggers=[logger, delete_its_run])
+    assert result["training_iteration"] == 2
+
+
+@pytest.mark.slow
+def test_parallel_seeds_share_a_new_store(mlflow, tmp_path):
+    uri = f"sqlite:///{tmp_path}/new.db"
+    task = {"stop": {"training_iteration": 1}, "out": tmp_path / "ppo", "parallel": 2}
+    loggers = [fl.MLflowLogger("e", tracking_uri=uri)]
+    fl.train_seeds("ppo", "CartPole-v1", [0, 1], make_loggers=lambda _: loggers, **task)
+    client = mlflow.MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name("e").experiment_id])
+    assert sorted(run.info.run_name for run in runs) == ["ppo/seed_0", "ppo/seed_1"]

@@ -135,3 +135,29 @@ def test_a_render_that_fails_is_quoted(tmp_path):
 
     with pytest.raises(fl.ConfigError, match=r"render\(\) raised OSError\('no display'\)"):
         film(Headless, tmp_path / "a.gif")
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (lambda time: np.ones((3, 16, 16), np.uint8), r"must be \[height, width, channels\]"),
+        (lambda time: np.full((16, 16, 3), 0.5), "values up to 0.5"),
+        (lambda time: np.ones((16 + time, 16, 3), np.uint8), "changed from"),
+    ],
+)
+def test_frames_that_would_spoil_the_film_are_refused(frame, message, tmp_path):
+    odd = type("Odd", (Dawn,), {"render": lambda self: frame(self.time)})
+    with pytest.raises(fl.ConfigError, match=message):
+        film(odd, tmp_path / "a.gif")
+
+
+def test_grey_frames_are_filmed(tmp_path):
+    film(type("Grey", (Dawn,), {"render": lambda e: Dawn.render(e)[..., :1]}), tmp_path / "a.gif")
+    assert shades(tmp_path / "a.gif") == DAWN
+
+
+def test_a_video_that_cannot_be_written_is_an_error(tmp_path):
+    pytest.importorskip("imageio_ffmpeg")
+    (tmp_path / "a.mp4").mkdir()
+    with pytest.raises(IsADirectoryError):
+        film(Dawn, tmp_path / "a.mp4")

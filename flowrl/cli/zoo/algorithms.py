@@ -65,6 +65,7 @@ def _on_policy(entry: Entry, name: str, envs: int, total: int) -> int:
 
 
 def _off_policy(entry: Entry, name: str, envs: int, total: int) -> int:
+    entry.put("min_time_s_per_reporting", 0)  # Or it would overrun n_timesteps by a second's steps.
     rows = entry.copy("batch_size", 32 if name == "dqn" else 256, Count)
     steps, updates = _pace(entry, 4 if name == "dqn" else 1, envs, rows)
     if entry.copy("n_steps", 1, Count) > 1:

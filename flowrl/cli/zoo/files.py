@@ -42,7 +42,8 @@ def chosen(experiment: Experiment, flags: Mapping[str, Any], stop: Mapping[str, 
             f"A file of the zoo's is read for {', '.join(algorithms.NAMES)}, not for "
             f"{experiment.algorithm}."
         )
-    if env is None and (len(entries) > 1 or (env := next(iter(entries))) in _GENERAL):
+    # A name with a colon is code, which a file of data must not choose.
+    if env is None and (len(entries) > 1 or (env := next(iter(entries))) in _GENERAL or ":" in env):
         raise ConfigError(
             f"Name an env, as in `flowrl train {experiment.algorithm} ENV --config FILE`. The "
             f"file has entries for {', '.join(entries):.300}."

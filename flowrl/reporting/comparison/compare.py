@@ -50,7 +50,8 @@ def compare(
     """Compare groups of runs by their interquartile mean (IQM) and probability of improvement.
 
     A run's score is its last value of `metric` within the budget that all runs share. Passing a
-    budget only to finish an iteration does not count as having a longer one. A run whose metric
+    budget only to finish an iteration does not count as having a longer one, but if runs then end
+    over 5% apart, their scores are interpolated at the budget. A run whose metric
     ends in NaN or null has diverged: it loses to every other, and scores the worst value that any
     run had at any point. Of runs with the same seed and settings, only the longest counts.
     Intervals are 95% percentile bootstraps over runs, and seeded.
@@ -84,6 +85,8 @@ def compare(
         if 0 < len(lacking) < len(started):
             notes.append(f"Training returns are compared, as {listed(lacking)} had no evaluation.")
     x, metric = (flat_key(name, all_runs(groups)) for name in (x, metric))
+    if x == metric:
+        raise ConfigError(f"All runs are scored at the same {x}, so that cannot be the metric too.")
     scores = scored(groups, x, metric, mode)
     sign = 1 if mode == "max" else -1
     summaries = {k: _summary(traces, scores.left_out[k]) for k, traces in scores.traces.items()}

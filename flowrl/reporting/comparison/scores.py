@@ -9,10 +9,12 @@ import numpy as np
 
 from flowrl.errors import ConfigError
 from flowrl.reporting.groups import Groups, setup_key
+from flowrl.reporting.keys import has_no_success
 from flowrl.reporting.stored_runs import StoredRun
 from flowrl.reporting.text import amount, key_title, listed, printable
 
 _NEAR = 0.25  # Of the budget. A score that was measured further from its end gets a note.
+_SAME = 0.05  # Of the budget. Runs that end so close together got equally far.
 
 
 @dataclass
@@ -38,6 +40,7 @@ class _Log:
     def __init__(self, run: StoredRun, x: str, metric: str) -> None:
         self.run = run
         rows = [row for row in run.results if math.isfinite(_number(run, row, x))]
+        rows = [row | {metric: 0.0} if has_no_success(row, metric) else row for row in rows]
         steps = np.array([row[x] for row in rows], float)
         # Where a log goes back, as on resuming from an earlier checkpoint, the later lines hold.
         holds = steps <= np.minimum.accumulate(steps[::-1])[::-1]
@@ -94,16 +97,21 @@ def scored(groups: Groups, x: str, metric: str, mode: str) -> Scores:
     traces = {log: trace for log in begun if (trace := _trace(log, kept[log], worst))}
 
     unit = key_title(x)
+    overrun = _back_to_budget(traces, budget)
     if cut:
         shortest_runs = listed([log.run.name for log in sound if log.budget == budget])
+        longest = amount(max(log.budget for log in cut))
+        cause = "Some runs ended at a goal, so the" if any(map(_ended_early, sound)) else "The"
         notes.append(
-            f"The budgets differ, from {amount(budget)} to {amount(max(c.budget for c in cut))} "
+            f"{cause} budgets differ, from {amount(budget)} to {longest} "
             f"{unit}. Every run is scored within the shortest, that of {shortest_runs}."
         )
     diverged = [log for log, trace in traces.items() if trace.diverged]
     remarks = {
         f"Diverged, with a DataError or with no number as the last {metric}, and so scored as the "
         f"worst value that any run had ({amount(worst)})": diverged,
+        f"Scored between two results, as the last lies well past the budget of {amount(budget)} "
+        f"{unit}": overrun,
         "Diverged later, after the shared budget": [
             log for log in traces if log.ends_badly and log not in diverged
         ],
@@ -137,6 +145,25 @@ def scored(groups: Groups, x: str, metric: str, mode: str) -> Scores:
     }
     left_out = {label: len(logs[label]) - len(group) for label, group in by_label.items()}
     return Scores({k: v for k, v in by_label.items() if v}, left_out, float(budget), notes)
+
+
+def _back_to_budget(traces: dict[_Log, Trace], budget: float) -> list[_Log]:
+    """Interpolate the score of those that overran, if some got clearly further than others."""
+    sound = {log: trace for log, trace in traces.items() if not trace.diverged}
+    ends = [max(trace.xs[-1], budget) for trace in sound.values()]
+    if not ends or max(ends) - min(ends) <= _SAME * abs(budget):
+        return []
+    overrun = [log for log, trace in sound.items() if trace.xs[0] <= budget < trace.xs[-1]]
+    for trace in map(sound.__getitem__, overrun):
+        within, last = trace.xs < budget, np.interp(budget, trace.xs, trace.values)
+        trace.xs = np.append(trace.xs[within], budget)
+        trace.values = np.append(trace.values[within], last)
+    return overrun
+
+
+def _ended_early(log: _Log) -> bool:
+    """At a goal other than a budget."""
+    return bool(log.run.stop) and log.goal is None and not (log.is_unfinished or log.ends_badly)
 
 
 def _trace(log: _Log, within: np.ndarray, worst: float) -> Trace | None:
