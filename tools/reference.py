@@ -9,6 +9,7 @@ from typing import Any
 import flowrl as fl
 from flowrl.cli.parser import command_parsers
 from flowrl.descriptions import is_section, settings_of
+from flowrl.experiments.study import Study
 from flowrl.policies.player import Player
 from flowrl.training.registry import ALGORITHMS, algorithm_class
 from flowrl.workers.config import WorkerConfig
@@ -34,7 +35,7 @@ API_PAGES = {
 # Users are handed these, and never import them.
 HANDED = {
     Player: ["compute_action", "compute_actions", "initial_state"],
-    fl.tune.__annotations__["return"]: [],
+    Study: [],
     Episode: [],
 }
 

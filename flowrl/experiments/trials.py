@@ -60,10 +60,10 @@ class Search:
             self._study.enqueue_trial(trial.drawn)
             self._twins.append(self._study.ask(self._distributions))
             self.trials.append(trial)
+            for milestone, value in trial.milestones:
+                self._twins[-1].report(value, milestone)
             if trial.state != "running":
-                self._tell(trial)
-            else:
-                self._report(trial)
+                self.end(trial)
 
     def propose(self) -> Trial:
         number = len(self.trials)
@@ -88,16 +88,7 @@ class Search:
         return self._twins[trial.number].should_prune()
 
     def end(self, trial: Trial) -> None:
-        self._tell(trial, reported=True)
-
-    def _report(self, trial: Trial) -> None:
-        for milestone, value in trial.milestones:
-            self._twins[trial.number].report(value, milestone)
-
-    def _tell(self, trial: Trial, reported: bool = False) -> None:
         """A failure counts as pruned. Optuna ignores a failed trial, and would try there again."""
-        if not reported:
-            self._report(trial)
         twin = self._twins[trial.number]
         if trial.state == "complete":
             self._study.tell(twin, trial.score)

@@ -153,10 +153,8 @@ class Run:
     def _warn_of_spent_schedule(self) -> None:
         schedule = self.algorithm.config.get("lr_schedule")
         end = schedule[-1][0] if schedule and not schedule[-1][1] else math.inf
-        if (
-            self.algorithm.last_result.get("timesteps_total", 0) >= end
-            and not self._told_of_schedule
-        ):
+        steps = self.algorithm.last_result.get("timesteps_total", 0)
+        if steps >= end and not self._told_of_schedule:
             self._told_of_schedule = True
             message = (
                 f"lr_schedule reached 0 at {end:,.0f} steps, so further training learns "
