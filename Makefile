@@ -19,7 +19,7 @@ demo: $(VENV)/.core
 	$(BIN)/flowrl train ppo CartPole-v1 --set num_workers=2
 
 # The tests start many interpreters, which PYTHONDONTWRITEBYTECODE would make compile flowrl anew.
-test: lint docs
+test: lint
 	$(BIN)/python -m compileall -q flowrl
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 	FLOWRL_FAST=0 $(BIN)/pytest --numprocesses 2 $(PLAIN_TESTS)
