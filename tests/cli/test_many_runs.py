@@ -53,6 +53,15 @@ def test_seeds_train_resume_and_are_scored(flowrl, tiny, inline, results):
     assert "episode_reward_mean  4" in flowrl("evaluate s --env own:Corridor --best").out
 
 
+@pytest.mark.ray
+@pytest.mark.slow
+def test_on_ray_it_is_the_runs_that_are_placed(flowrl, tiny, ray_cluster, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "")
+    flags = f"--seeds 0-1 --stop timesteps_total=32 --ray-address {ray_cluster.address} --out s"
+    assert "Training 2 at a time" in flowrl(f"train ppo CartPole-v1 {tiny} {flags}").out
+    assert json.loads(Path("s/seed_1/run.json").read_text())["config"]["backend"] == "multiprocess"
+
+
 def test_failed_seeds_are_a_failure_of_the_run(flowrl, tiny, inline):
     line = (
         f"train ppo own:Corridor {tiny} env_config.lifetime=9 --seeds 0 --stop timesteps_total=32"
