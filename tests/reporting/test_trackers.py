@@ -1,5 +1,6 @@
 """The loggers for Weights & Biases and MLflow, against the real packages and local stores."""
 
+import functools
 import json
 import math
 import os
@@ -209,3 +210,16 @@ def test_parallel_seeds_share_a_new_store(mlflow, tmp_path):
     client = mlflow.MlflowClient(uri)
     runs = client.search_runs([client.get_experiment_by_name("e").experiment_id])
     assert sorted(run.info.run_name for run in runs) == ["ppo/seed_0", "ppo/seed_1"]
+
+
+def test_the_flags_of_train_reach_both_trackers(wandb, mlflow, tmp_path, monkeypatch):
+    from flowrl.cli.main import main
+
+    monkeypatch.setattr(wandb, "init", functools.partial(wandb.init, dir=tmp_path))
+    line = "train ppo CartPole-v1 --no-preset --set train_batch_size=8 num_sgd_iter=1"
+    line += " --stop training_iteration=1 --wandb project --mlflow experiment --out"
+    assert main([*line.split(), str(tmp_path / "run")]) == 0
+    client = mlflow.MlflowClient()
+    (run,) = client.search_runs([client.get_experiment_by_name("experiment").experiment_id])
+    assert (run.info.run_name, run.data.metrics["timesteps_total"]) == ("run", 8)
+    assert stored_by_wandb(tmp_path)["name"] == "run"
