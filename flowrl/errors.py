@@ -1,9 +1,10 @@
 """The errors that flowrl raises, and helpers for wording them."""
 
+import contextlib
 import difflib
 import importlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
 from types import ModuleType
 
@@ -44,6 +45,15 @@ def did_you_mean(name: object, known: Iterable[str]) -> str:
     """` Did you mean 'x'?` for the known name nearest to `name`, or nothing."""
     nearest = difflib.get_close_matches(str(name), list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+@contextlib.contextmanager
+def collecting_refusals(refusals: list[str]) -> Iterator[None]:
+    """Note a `ConfigError` and go on, so that all of a file's problems can be named at once."""
+    try:
+        yield
+    except ConfigError as error:
+        refusals.append(str(error))
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> int:

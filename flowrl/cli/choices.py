@@ -10,7 +10,7 @@ from flowrl.cli import rllib_files
 from flowrl.cli.experiment import Experiment, parse_settings, parse_stop, read_experiment
 from flowrl.cli.user_code import importable_env
 from flowrl.cli.zoo import files as zoo_files
-from flowrl.errors import ConfigError
+from flowrl.errors import ConfigError, collecting_refusals
 from flowrl.settings import overlay, setting_paths
 from flowrl.training.presets import find_preset, preset
 from flowrl.training.registry import algorithm_class, canonical_name
@@ -48,7 +48,7 @@ def settings_of(arguments: Namespace, experiment: Experiment) -> dict[str, Any]:
     config, flags = _with_replacements(experiment.config, overrides_of(arguments), known)
     if experiment.is_rllibs:
         layers, found = rllib_files.rllib_layers(replace(experiment, config=config), config_class)
-        with found.collecting_refusals():
+        with collecting_refusals(found.refusals):
             layers.append(translate(flags, config_class, env))
     else:
         layers = [preset(algorithm, str(env))] if uses_preset(arguments, experiment) else []

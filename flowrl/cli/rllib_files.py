@@ -14,7 +14,7 @@ import torch
 from flowrl.cli.experiment import Experiment, take_sweeps
 from flowrl.cli.user_code import with_code
 from flowrl.envs.maker import EnvMaker
-from flowrl.errors import ConfigError, FlowWarning
+from flowrl.errors import ConfigError, FlowWarning, collecting_refusals
 from flowrl.settings import Settings, as_number
 from flowrl.training.rllib_conversions import Translation
 from flowrl.training.rllib_names import ARGUMENTS, translation
@@ -140,11 +140,11 @@ def _not_in(defaults: Mapping[str, Any], given: Any, prefix: str = "") -> Iterat
 def report(found: Translation, settings: dict[str, Any], algorithm: Any) -> None:
     """Name every difference at once: in an error if the file cannot run, or else in a warning."""
     with warnings.catch_warnings(action="ignore"):  # They come again when the run is built.
-        with found.collecting_refusals():
+        with collecting_refusals(found.refusals):
             values = with_code(settings)
             config_class = algorithm._config_class_for(values.get("policy"))
             config_class.parse({key: values[key] for key in values if key not in ARGUMENTS})
-        with found.collecting_refusals():
+        with collecting_refusals(found.refusals):
             if found.env is not None:
                 wrappers, imports = (
                     settings.get(key) or [] for key in ("env_wrappers", "env_imports")

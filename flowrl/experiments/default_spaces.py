@@ -6,7 +6,7 @@ from typing import Any
 from flowrl.experiments.space import problem_with, with_values
 from flowrl.reporting.keys import ABSENT, look_up
 from flowrl.training.algorithm import Algorithm
-from flowrl.training.registry import ALGORITHMS
+from flowrl.training.registry import key_of
 
 _MIN_BATCHES = 16  # In a trial's budget.
 
@@ -100,9 +100,7 @@ def default_space(
     """That of the nearest built-in base class, less the settings that are `fixed`, and the choices
     that do not go with the `base` settings or the budget.
     """
-    keys = {class_name: key for key, (_, class_name) in ALGORITHMS.items()}
-    bases = (cls.__name__ for cls in algorithm.__mro__ if cls.__module__.startswith("flowrl."))
-    whole = next((SPACES[keys[name]] for name in bases if name in keys), _ANY | _GAMMA)
+    whole = next((SPACES[key] for key in map(key_of, algorithm.__mro__) if key), _ANY | _GAMMA)
     space: dict[str, Any] = {
         path: entry for path, entry in whole.items() if look_up(fixed, path) is ABSENT
     }
@@ -112,9 +110,13 @@ def default_space(
         space.pop("n_step", None)
     if (sizes := space.get("train_batch_size")) and (steps := stop.get("timesteps_total")):
         space["train_batch_size"] = [n for n in sizes if n * _MIN_BATCHES <= steps] or sizes[:1]
-    for path, entry in list(space.items()) if not problem_with(algorithm.Config, base) else ():
+    if problem_with(algorithm.Config, base):  # Then every choice would seem to clash.
+        return space
+
+    def fits(path: str, value: Any) -> bool:
+        return not problem_with(algorithm.Config, with_values(base, {path: value}))
+
+    for path, entry in space.items():
         if isinstance(entry, list):
-            settings = (with_values(base, {path: value}) for value in entry)
-            problems = (problem_with(algorithm.Config, each) for each in settings)
-            space[path] = [v for v, problem in zip(entry, problems, strict=True) if not problem]
+            space[path] = [value for value in entry if fits(path, value)]
     return {path: entry for path, entry in space.items() if entry}

@@ -16,6 +16,7 @@ from flowrl.reporting.loggers import flatten, json_text
 from flowrl.runtime.interrupts import uninterrupted
 from flowrl.search.algorithm import SearchAlgorithm
 from flowrl.training.algorithm import Algorithm
+from flowrl.training.metric import Metric
 from flowrl.training.run import Logger, Run, identity_of
 from flowrl.training.run_folder import RunFolder
 from flowrl.training.stopping import Stop
@@ -67,7 +68,7 @@ class _JobRun(Run):
     def __init__(self, algorithm: Algorithm, job: Job, loggers: Iterable[Logger]) -> None:
         self.milestones = job.milestones
         self.passed: int | None = None
-        self._evaluates = job.milestones > 0 and job.options["metric"].startswith("evaluation")
+        self._evaluates = job.milestones > 0 and Metric(job.options["metric"]).needs_evaluation
         super().__init__(algorithm, job.stop, out=job.out, loggers=loggers, **job.options)
         if self._evaluates and _plays_itself(algorithm):
             raise ConfigError(
@@ -153,8 +154,8 @@ class Host:
         (job.out / ERROR_FILE).unlink(missing_ok=True)
         self._open.enter_context(sharing_cores(self._cores))
         algorithm = self._open.enter_context(job.algorithm(job.env, job.config))
+        _require_same(algorithm, job.out)
         if (folder := RunFolder(job.out)).exists():
-            _require_same(algorithm, job.out)
             if folder.checkpoints():
                 algorithm.restore(job.out)
             algorithm.run_id = folder.options()["id"]  # With no checkpoint, it starts over.

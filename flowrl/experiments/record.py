@@ -13,7 +13,7 @@ from flowrl.reporting.loggers import json_object
 from flowrl.settings import as_data
 from flowrl.training.algorithm import Algorithm
 from flowrl.training.folders import locked, replace_text, writing_to
-from flowrl.training.registry import ALGORITHMS, algorithm_class
+from flowrl.training.registry import algorithm_class, key_of
 from flowrl.training.run_folder import SEEDS_FILE, STUDY_FILE, RunFolder
 from flowrl.training.stored_arguments import arguments_from, stored_arguments
 
@@ -38,9 +38,7 @@ def as_settings(config: Mapping[str, Any] | None, seeds_come_from: str) -> dict[
 
 def name_of(algorithm: type[Algorithm]) -> str:
     """As the command line names a built-in one, and any other as `module:Name`."""
-    is_built_in = algorithm.__module__.startswith("flowrl.")
-    names = (key for key, (_, name) in ALGORITHMS.items() if name == algorithm.__name__)
-    return (is_built_in and next(names, None)) or as_data(algorithm)
+    return key_of(algorithm) or as_data(algorithm)
 
 
 def training_entries(algorithm: type[Algorithm], env: Any, config: Mapping[str, Any]) -> Any:

@@ -83,7 +83,8 @@ def train_seeds(
         begun = [seed for seed in stored.get("seeds", ()) if RunFolder(job_of(seed).out).exists()]
         if begun:  # Further seeds must be runs of the same.
             require_no_change(code_of(stored["training"]), code_of(training), folder)
-            job_of(begun[0]).checked_config()
+            if seeds[0] not in begun:  # Or its settings were held against the folder's above.
+                job_of(begun[0]).checked_config()
         record.write(
             {
                 "training": training,

@@ -15,6 +15,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from flowrl.reporting.keys import number_at
+
 # From a result to the value and the target of each of the run's goals, by name.
 Standing = Callable[[Any], Mapping[str, tuple[float, float]]]
 
@@ -80,7 +82,7 @@ class Display(ABC):
     def __call__(self, result: Mapping[str, Any]) -> None:
         self.result, self._is_drawn = result, False
         self.evaluation = result.get("evaluation", self.evaluation)
-        self.rewards.add(_number(result, "episode_reward_mean"))
+        self.rewards.add(number_at(result, "episode_reward_mean"))
         if time.monotonic() >= self._due:
             self._refresh()
 
@@ -113,9 +115,9 @@ class Display(ABC):
         if "success_rate" in self.result:
             figures["success"] = _percent(self._figure("success_rate"))
         if self.evaluation:
-            figures["evaluation"] = _short(_number(self.evaluation, "episode_reward_mean"))
+            figures["evaluation"] = _short(number_at(self.evaluation, "episode_reward_mean"))
         if "success_rate" in self.evaluation:
-            figures["evaluation success"] = _percent(_number(self.evaluation, "success_rate"))
+            figures["evaluation success"] = _percent(number_at(self.evaluation, "success_rate"))
         return figures
 
     def panel(self) -> Panel:
@@ -140,7 +142,7 @@ class Display(ABC):
         return Panel(body, title=title, title_align="left", border_style="dim", expand=False)
 
     def _figure(self, key: str) -> float:
-        return _number(self.result, key)
+        return number_at(self.result, key)
 
     def _steps_per_second(self) -> float:
         """Over the last few drawings; at the first, over the whole run."""
@@ -210,11 +212,6 @@ def _grid(columns: int, gap: int = 2) -> Table:
     for _ in range(columns):
         grid.add_column()
     return grid
-
-
-def _number(result: Mapping[str, Any], key: str) -> float:
-    value = result.get(key)
-    return math.nan if value is None else float(value)
 
 
 def _whole(value: float) -> str:

@@ -149,8 +149,8 @@ def _read_log(log: Path) -> list[dict[str, Any]]:
 
 def _read_options(folder: Path) -> dict[str, Any]:
     """The fields of a `StoredRun` that run.json gives: none if it is missing or damaged."""
+    options = json_object(folder / _OPTIONS)
     try:
-        options = json.loads((folder / _OPTIONS).read_bytes())
         config = {k: v for k, v in options["config"].items() if k not in _INCIDENTAL}
         if schedule := config.pop("lr_schedule", None):  # Which takes the place of lr.
             config["lr"] = schedule
@@ -162,5 +162,5 @@ def _read_options(folder: Path) -> dict[str, Any]:
             "has_patience": bool(options.get("patience")),
             "has_diverged": bool(options.get("diverged")),
         }
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except (LookupError, TypeError, AttributeError):
         return {}

@@ -17,7 +17,7 @@ from flowrl.policies.policy import Policy
 from flowrl.policies.specs import PolicySpec, as_spec
 from flowrl.policies.stored_state import SPACES
 from flowrl.training import changed_defaults, numpy_policy
-from flowrl.training.registry import ALGORITHMS, algorithm_class
+from flowrl.training.registry import ALGORITHMS, algorithm_class, is_built_in
 from flowrl.training.stored_algorithm import StoredAlgorithm
 from flowrl.training.stored_arguments import (
     arguments_from,
@@ -34,7 +34,7 @@ def algorithm_state(algorithm: Any) -> dict[str, Any]:
     if workers not in resources:
         raise CheckpointError("The plan uses none of the workers that it was given to train.")
     return {
-        "class": {"name": type(algorithm).__name__, "built_in": _is_built_in(type(algorithm))},
+        "class": {"name": type(algorithm).__name__, "built_in": is_built_in(type(algorithm))},
         **stored_arguments(_arguments_of(algorithm)),
         "policies": {
             name: _policy_recipe(policy, workers.policy_map.specs[name])
@@ -87,7 +87,7 @@ class Checkpoint(StoredAlgorithm):
         saved = self.algorithm["class"]
         if saved["name"] in (base.__name__ for base in cls.__mro__):
             return
-        if saved["built_in"] or _is_built_in(cls):
+        if saved["built_in"] or is_built_in(cls):
             raise CheckpointError(
                 f"The checkpoint in {self.folder} is from another algorithm, {saved['name']}, "
                 f"not {cls.__name__}. Load it with {saved['name']}.load(directory)."
@@ -210,10 +210,6 @@ def read_algorithm(directory: Directory) -> Checkpoint:
 
 def _observes_mask(recipe: Mapping[str, Any]) -> bool:
     return MASK_KEY in recipe["observation_space"].get("dict", ())
-
-
-def _is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("flowrl.")
 
 
 def _policy_class(name: str) -> type[Policy] | None:

@@ -42,6 +42,16 @@ def canonical_name(name: str) -> str:
     )
 
 
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("flowrl.")
+
+
+def key_of(cls: type) -> str | None:
+    """The key in `ALGORITHMS` of this very class, if it is one of them."""
+    keys = (key for key, (_, class_name) in ALGORITHMS.items() if class_name == cls.__name__)
+    return next(keys, None) if is_built_in(cls) else None
+
+
 def algorithm_class(name: str) -> type[Any]:
     module, class_name = ALGORITHMS[canonical_name(name)]
     return getattr(importlib.import_module(f"flowrl.algorithms.{module}"), class_name)

@@ -12,7 +12,7 @@
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,13 +56,6 @@ class Translation:
 
     def set_env_config(self, **entries: Any) -> None:
         self.values["env_config"] = self.section("env_config") | entries
-
-    @contextlib.contextmanager
-    def collecting_refusals(self) -> Iterator[None]:
-        try:
-            yield
-        except ConfigError as error:
-            self.refusals.append(str(error))
 
 
 def convert(found: Translation) -> None:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from flowrl.errors import ConfigError, FlowWarning
+from flowrl.errors import ConfigError, FlowWarning, collecting_refusals
 from flowrl.foreign_names import ACTOR_MODELS, CRITIC_MODELS, RENAMED, REPLAY
 from flowrl.settings import Settings, setting_paths, unknown_setting
 from flowrl.training.rllib_conversions import Translation, convert
@@ -165,13 +165,13 @@ def translation(settings: Mapping[str, Any], config_class: type[Settings], env: 
         if _BETA in found.known and spelling.removeprefix(REPLAY) in _ANNEALING:
             annealing[spelling.removeprefix(REPLAY)] = original
             continue
-        with found.collecting_refusals():
+        with collecting_refusals(found.refusals):
             if ours := _translated(spelling, original, found):
                 path, new = ours[0], _Given(spelling, ours[1])
                 given[path] = _winner(path, given.get(path, new), new)
     values = {path: value for path, (_, value) in given.items()}
     if annealing:
-        with found.collecting_refusals():
+        with collecting_refusals(found.refusals):
             values |= _annealed_beta(values.get(_BETA, 0.4), annealing)
     found.values = _nested(values)
     return found

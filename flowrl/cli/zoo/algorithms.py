@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from flowrl.cli.zoo.entry import Entry
+from flowrl.cli.zoo.policies import ON_POLICY
 from flowrl.settings import Count, Fraction, NonNegative, Positive, Real, Whole, as_number
 
 _RATES = {"ppo": 3e-4, "a2c": 7e-4, "dqn": 1e-4, "sac": 3e-4, "td3": 1e-3, "tqc": 3e-4}
@@ -25,7 +26,7 @@ def translate_algorithm(entry: Entry, name: str, total: int) -> int:
         entry.put("device", device)
     entry.prefer("verbose", None, "progress is always shown")
     envs = entry.copy("n_envs", 1, Count)
-    if name in ("ppo", "a2c"):
+    if name in ON_POLICY:
         return _on_policy(entry, name, envs, total)
     return _off_policy(entry, name, envs, total)
 

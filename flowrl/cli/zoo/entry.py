@@ -1,15 +1,13 @@
 """One entry of an rl-baselines3-zoo file, and what has been made of it so far."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from flowrl.cli.zoo.python_literals import code_in, read_literal
-from flowrl.errors import ConfigError
 from flowrl.foreign_names import counterpart
-from flowrl.settings import overlay
+from flowrl.settings import overlay, overlay_path
 
 # Mappings, which the zoo lets a file write as Python in a string.
 _SECTIONS = ("policy_kwargs", "replay_buffer_kwargs", "normalize", "env_kwargs")
@@ -73,9 +71,7 @@ class Entry:
             return default
 
     def put(self, path: str, value: Any) -> None:
-        for part in reversed(path.split(".")):
-            value = {part: value}
-        self.settings = overlay(self.settings, value)
+        self.settings = overlay_path(self.settings, path, value)
 
     def put_for(self, name: str, value: Any) -> None:
         """Set the setting that stands for Stable-Baselines3's `name`."""
@@ -106,13 +102,6 @@ class Entry:
         """For those that Stable-Baselines3 would pass over too."""
         for name in names:
             self.prefer(name, None, f"it has no effect {reason}, as in Stable-Baselines3")
-
-    @contextlib.contextmanager
-    def collecting_refusals(self) -> Iterator[None]:
-        try:
-            yield
-        except ConfigError as error:
-            self.refusals.append(str(error))
 
     def _spelled(self, name: str) -> str:
         return f"{name}={self.given[name]!r:.80}" if name in self.given else name

@@ -10,7 +10,7 @@ from flowrl.cli.user_code import with_code
 from flowrl.cli.zoo import algorithms, envs, policies
 from flowrl.cli.zoo.entry import Entry, with_flags
 from flowrl.envs.atari import is_pixel_game
-from flowrl.errors import ConfigError, FlowWarning, did_you_mean
+from flowrl.errors import ConfigError, FlowWarning, collecting_refusals, did_you_mean
 from flowrl.foreign_names import STABLE_BASELINES
 from flowrl.settings import Count, setting_paths
 from flowrl.training.rllib_names import ARGUMENTS
@@ -114,7 +114,7 @@ def translated(experiment: Experiment, algorithm: Any, flags: Mapping[str, Any])
 
 def report(entry: Entry, settings: dict[str, Any], algorithm: Any) -> None:
     """Name every difference at once: in an error if the file cannot run, or else in a warning."""
-    with warnings.catch_warnings(action="ignore"), entry.collecting_refusals():
+    with warnings.catch_warnings(action="ignore"), collecting_refusals(entry.refusals):
         values = with_code(settings)  # Its warnings come again when the run is built.
         config_class = algorithm._config_class_for(values.get("policy"))
         config_class.parse({key: values[key] for key in values if key not in ARGUMENTS})
